@@ -11,10 +11,10 @@ import torch
 from benchmarks.measure import timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
 from twinlens import decoder_lens
-from twinlens.ffn.families import loaders
+from twinlens.io.tables import table_writer
+from twinlens.lenses.ffn.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.studies.ffn.extraction import extract
-from twinlens.tables import table_writer
 
 BUDGET_GB = 0.25  # small, so that the smaller job already fills a batch
 
@@ -38,7 +38,7 @@ def _extract(prompts, device):
     """FFN extraction on SmolLM2-135M"""
     items = pd.DataFrame({"prompt": prompts}).reset_index(names="item")
     with (
-        opened("HuggingFaceTB/SmolLM2-135M-Instruct", loaders, Placement(device)) as pair,
+        opened("HuggingFaceTB/SmolLM2-135M-Instruct", family_of, Placement(device)) as pair,
         tempfile.TemporaryDirectory() as folder,
         table_writer(Path(folder, "layers.parquet"), {}) as append,
     ):

@@ -3,10 +3,10 @@
 from itertools import cycle, islice
 from pathlib import Path
 
-from twinlens.audio import load_clip
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.speech import read_manifest
-from twinlens.inputs import read_lines
+from twinlens.io.audio import load_clip
+from twinlens.io.inputs import read_lines
 
 NEW_TOKENS = 48
 

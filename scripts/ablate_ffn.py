@@ -1,12 +1,15 @@
 import pandas as pd
 
-from twinlens.ffn.families import loaders
+from twinlens.lenses.ffn.families import family_of
 from twinlens.models.loading import Placement, opened
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.ablation import ablate
 from twinlens.studies.ffn.variants import LENS
-from twinlens.workflow.job import current_job
 
-with current_job() as job, opened(job.model["folder"], loaders, Placement(**job.placement)) as pair:
+with (
+    current_job() as job,
+    opened(job.model["folder"], family_of, Placement(**job.placement)) as pair,
+):
     layers, harm = (
         job.read("layers", ["item", "layer", "units", "unit_contributions"]),
         pd.DataFrame(),

@@ -1,6 +1,6 @@
 from twinlens.metrics.alignment import align
+from twinlens.pipeline.job import current_job
 from twinlens.studies.translation.corpus import pairs_to_align
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     rows = pairs_to_align(job.read("scores"), job.params.min_bleu)

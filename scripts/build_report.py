@@ -1,10 +1,10 @@
 import json
 from pathlib import Path
 
-from twinlens.report.page import render_report
-from twinlens.report.scorecard import scorecard
-from twinlens.tables import read_table
-from twinlens.workflow.job import current_job
+from twinlens.io.tables import read_table
+from twinlens.pipeline.job import current_job
+from twinlens.views.report.page import render_report
+from twinlens.views.report.scorecard import scorecard
 
 with current_job() as job:
     provenance = json.loads(Path(job.input.provenance).read_bytes())

@@ -1,7 +1,7 @@
 from transformers import AutoTokenizer
 
+from twinlens.pipeline.job import current_job
 from twinlens.studies.decoding import decode_shard
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     items = job.shard()

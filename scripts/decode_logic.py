@@ -1,11 +1,11 @@
 from pathlib import Path
 
-from twinlens.decoder.families import loaders
+from twinlens.lenses.decoder.families import family_of
 from twinlens.models.loading import Placement, opened
+from twinlens.pipeline.job import current_job
 from twinlens.studies.logic.decoding import decode, decode_checkpoints, decode_noise
-from twinlens.workflow.job import current_job
 
-with current_job() as job, opened(job.input.model, loaders, Placement(job.params.device)) as pair:
+with current_job() as job, opened(job.input.model, family_of, Placement(job.params.device)) as pair:
     items = job.read("item_list")
     short = items[items["dataset"] == "short"].head(job.params.checkpoint_evaluation)
     job.write("outputs", decode(*pair, items))

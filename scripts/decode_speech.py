@@ -1,6 +1,6 @@
-from twinlens.decoder.requests import TASKS
+from twinlens.lenses.decoder.requests import TASKS
+from twinlens.pipeline.job import current_job
 from twinlens.studies.decoding import decode_shard
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     items = job.shard()

@@ -1,6 +1,6 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.decoding import decode_shard
 from twinlens.studies.translation.items import prompts
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     items, (source, target) = job.shard(), job.params.direction.split("-")

@@ -1,6 +1,6 @@
-from twinlens.figures.ffn import draw
-from twinlens.figures.saving import save_figures
-from twinlens.workflow.job import current_job
+from twinlens.pipeline.job import current_job
+from twinlens.studies.ffn.figures import draw
+from twinlens.views.saving import save_figures
 
 with current_job() as job:
     save_figures(draw, job.read_all(), job.output[0], **job.params.style)

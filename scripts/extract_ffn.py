@@ -1,11 +1,11 @@
-from twinlens.ffn.families import loaders
+from twinlens.lenses.ffn.families import family_of
 from twinlens.models.loading import Placement, opened
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.extraction import extract
-from twinlens.workflow.job import current_job
 
 with (
     current_job() as job,
-    opened(job.model["folder"], loaders, Placement(**job.placement)) as pair,
+    opened(job.model["folder"], family_of, Placement(**job.placement)) as pair,
     job.writer("answers") as add_answers,
     job.writer("layers") as add_layers,
 ):

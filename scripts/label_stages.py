@@ -1,7 +1,7 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.labelling import label_stages
 from twinlens.studies.ffn.variants import LENS
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     items, readings = judge(job.read("item_list"), job.read("answers")), job.read("readings")

@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.logic.items import training_set
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     files = dict(job.input.items())

@@ -1,14 +1,14 @@
-from twinlens.ffn.families import loaders
+from twinlens.io.tables import read_batches
+from twinlens.lenses.ffn.families import family_of
 from twinlens.models.kernels import cpu_kernels
 from twinlens.models.loading import Placement, opened
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.readings import ITEMS_AT_ONCE, read_layers
-from twinlens.tables import read_batches
-from twinlens.workflow.job import current_job
 
 with (
     current_job() as job,
-    opened(job.model["folder"], loaders, Placement(**job.placement)) as (model, tokenizer),
+    opened(job.model["folder"], family_of, Placement(**job.placement)) as (model, tokenizer),
     cpu_kernels(model.get_output_embeddings(), prepack=True),
     job.writer("readings") as add_readings,
     job.writer("subspaces") as add_subspaces,

@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from twinlens.report.provenance import provenance
-from twinlens.workflow.job import current_job
+from twinlens.pipeline.job import current_job
+from twinlens.views.report.provenance import provenance
 
 with current_job() as job:
     results = Path(job.output.provenance).parent

@@ -1,6 +1,6 @@
 from twinlens.datasets.speech import read_common_voice, read_hub_copy, read_manifest
+from twinlens.pipeline.job import current_job
 from twinlens.studies.speech.items import sample_clips
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     language, params = job.wildcards.dataset, job.params

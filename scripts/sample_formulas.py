@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.logic.items import evaluation_sets
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     files, params = dict(job.input.items()), job.params

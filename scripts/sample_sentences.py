@@ -1,7 +1,7 @@
 from twinlens.datasets.flores import read_flores
-from twinlens.inputs import read_columns
+from twinlens.io.inputs import read_columns
+from twinlens.pipeline.job import current_job
 from twinlens.studies.translation.items import sample_sentences
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     direction = job.params.direction

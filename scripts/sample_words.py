@@ -1,7 +1,7 @@
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.wordnet import read_foreign_senses
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.items import muse_entries, own_entries, prompted_items
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     task, language = job.params.word_set["task"], job.params.word_set["language"]

@@ -1,6 +1,6 @@
 from twinlens.datasets.countries import read_cities
+from twinlens.pipeline.job import current_job
 from twinlens.studies.capitals.scoring import score
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     rows = job.read("item_list").merge(job.read("splits")).merge(job.read("outputs"))

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from twinlens.metrics.comet import comet_scores
-from twinlens.workflow.job import current_job
+from twinlens.pipeline.job import current_job
 
 with current_job() as job:
     rows = job.read("item_list").merge(job.read("outputs"))

@@ -1,6 +1,6 @@
-from twinlens.logic.formulas import parse_assignment
+from twinlens.pipeline.job import current_job
 from twinlens.studies.logic.scoring import score
-from twinlens.workflow.job import current_job
+from twinlens.text.formulas import parse_assignment
 
 with current_job() as job:
     items, noise, seed = job.read("item_list"), job.read("noise"), int(job.wildcards.seed)

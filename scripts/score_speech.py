@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.speech.scoring import score
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     items = job.read("item_list", ["item", "path", "language", "sentence", "translation"])

@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.translation.reordering import delta_ted
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     deltas = delta_ted(job.read("aligned"), *job.params.parsers)

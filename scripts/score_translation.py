@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.translation.scoring import score
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     rows = job.read("item_list").merge(job.read("outputs"))

@@ -1,6 +1,6 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.summary import summarise
 from twinlens.studies.ffn.tables import read_results
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     runs = {pair: read_results(job.input, *pair) for pair in map(tuple, job.params.pairs)}

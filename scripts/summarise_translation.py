@@ -1,5 +1,5 @@
+from twinlens.pipeline.job import current_job
 from twinlens.studies.translation.summary import summarise
-from twinlens.workflow.job import current_job
 
 with current_job() as job:
     scores, params = job.read("scores"), job.params

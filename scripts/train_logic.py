@@ -1,11 +1,11 @@
 import shutil
 from pathlib import Path
 
-from twinlens.logic.checkpoints import copy_weights, resume_folder
-from twinlens.logic.model import build_tokenizer
-from twinlens.logic.training import Recipe, train
 from twinlens.models.loading import choose_device
-from twinlens.workflow.job import current_job
+from twinlens.models.logic_transformer import build_tokenizer
+from twinlens.pipeline.job import current_job
+from twinlens.studies.logic.checkpoints import copy_weights, resume_folder
+from twinlens.studies.logic.training import Recipe, train
 
 with current_job() as job:
     examples, recipe, trained = job.read("examples"), job.params.recipe, Path(job.output.model)

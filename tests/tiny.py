@@ -5,7 +5,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from twinlens.logic.model import LogicConfig, LogicTransformer, build_tokenizer
+from twinlens.models.logic_transformer import LogicConfig, LogicTransformer, build_tokenizer
 
 VOCABULARY = 300
 SPECIAL = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

@@ -19,8 +19,8 @@ import tiny
 import yaml
 
 from twinlens.datasets.catalog import CATALOG, TEMPLATE_FILES
+from twinlens.datasets.generated_formulas import random_formulas, template_formulas
 from twinlens.datasets.sources import SAMPLES
-from twinlens.logic.generate import random_formulas, template_formulas
 
 ROOT = Path(__file__).parents[1]
 NOUNS = ["water", "house", "dog", "cat", "book", "night", "day", "woman", "child", "city"]

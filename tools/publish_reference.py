@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from twinlens.report.page import render_report
+from twinlens.views.report.page import render_report
 
 run, reference = Path(sys.argv[1]), Path("results/reference")
 provenance = json.loads((run / "provenance.json").read_bytes())

@@ -3,23 +3,55 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from twinlens.errors import TwinlensError
+from twinlens.errors import TwinlensError, TwinlensWarning
 
 if TYPE_CHECKING:
-    from twinlens.decoder.lens import decoder_lens
-    from twinlens.ffn.lens import ffn_lens
-    from twinlens.report.layers import show
-    from twinlens.tables import read_metadata
+    from twinlens.io.tables import read_metadata, read_table, save_table
+    from twinlens.lenses.decoder.lens import decoder_lens
+    from twinlens.lenses.decoder.tuning import tune
+    from twinlens.lenses.ffn.ablation import ablate
+    from twinlens.lenses.ffn.chain import ffn_chain
+    from twinlens.lenses.ffn.lens import ffn_lens
+    from twinlens.lenses.logit import logit_lens
+    from twinlens.metrics.scoring import score
+    from twinlens.models.loading import load
+    from twinlens.views.plot import plot
+    from twinlens.views.show import show
 
 __version__ = "0.1.0"
-__all__ = ["TwinlensError", "decoder_lens", "ffn_lens", "read_metadata", "show"]
+__all__ = [
+    "TwinlensError",
+    "TwinlensWarning",
+    "ablate",
+    "decoder_lens",
+    "ffn_chain",
+    "ffn_lens",
+    "load",
+    "logit_lens",
+    "plot",
+    "read_metadata",
+    "read_table",
+    "save_table",
+    "score",
+    "show",
+    "tune",
+]
 
 # Imported on first use, so that jobs without torch can import the package.
 _HOMES = {
-    "decoder_lens": "decoder.lens",
-    "ffn_lens": "ffn.lens",
-    "read_metadata": "tables",
-    "show": "report.layers",
+    "ablate": "lenses.ffn.ablation",
+    "decoder_lens": "lenses.decoder.lens",
+    "ffn_chain": "lenses.ffn.chain",
+    "ffn_lens": "lenses.ffn.lens",
+    "load": "models.loading",
+    "logit_lens": "lenses.logit",
+    "plot": "views.plot",
+    "read_metadata": "io.tables",
+    "read_table": "io.tables",
+    "save_table": "io.tables",
+    "score": "metrics.scoring",
+    "show": "views.show",
+    "tune": "lenses.decoder.tuning",
 }
 
 
@@ -27,3 +59,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'twinlens' has no attribute {name!r}")
     return getattr(import_module(f"twinlens.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

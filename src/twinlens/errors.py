@@ -1,11 +1,20 @@
-"""The one error that users are meant to see."""
+"""The one error and the one warning that users are meant to see."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
 class TwinlensError(Exception):
     """A fault that the user can fix. The message names the cause."""
+
+
+class TwinlensWarning(UserWarning):
+    """The result is right, but may not be what the user meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TwinlensWarning, stacklevel=2)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

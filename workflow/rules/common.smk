@@ -1,10 +1,10 @@
 import sys
 
 from twinlens import TwinlensError
-from twinlens.report.texts import figure_captions
-from twinlens.workflow.code import isolated_import_path
-from twinlens.workflow.plan import Plan
-from twinlens.workflow.preflight import check_metrics
+from twinlens.views.report.texts import figure_captions
+from twinlens.pipeline.code import isolated_import_path
+from twinlens.pipeline.plan import Plan
+from twinlens.pipeline.preflight import check_metrics
 
 
 def or_exit(function, *args):

@@ -13,7 +13,7 @@ from twinlens.datasets.muse import read_muse
 from twinlens.datasets.sources import Sources
 from twinlens.datasets.wordnet import read_foreign_senses, read_irregular_forms, read_senses
 from twinlens.errors import TwinlensError
-from twinlens.text import plain
+from twinlens.text.folding import plain
 
 
 def build_lexicon(

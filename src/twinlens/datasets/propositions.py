@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.inputs import read_lines
-from twinlens.logic.formulas import check_formula, parse_assignment, spell, symbols
+from twinlens.io.inputs import read_lines
+from twinlens.text.formulas import check_formula, parse_assignment, spell, symbols
 
 
 def read_labelled(path: str | Path) -> pd.DataFrame:

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from twinlens.datasets.archives import member
 from twinlens.errors import TwinlensError
-from twinlens.inputs import read_columns, read_text
-from twinlens.languages import language_code
+from twinlens.io.inputs import read_columns, read_text
+from twinlens.text.languages import language_code
 
 REGIONAL = {"sv": "sv-SE", "zh": "zh-CN"}
 

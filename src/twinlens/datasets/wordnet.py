@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from twinlens.datasets.archives import member, members
-from twinlens.languages import language_code, three_letter_code
+from twinlens.text.languages import language_code, three_letter_code
 
 PARTS_OF_SPEECH = {"noun": "n", "verb": "v", "adj": "a", "adv": "r"}
 

@@ -2,8 +2,8 @@
 
 import jiwer
 
-from twinlens.languages import has_spaces
 from twinlens.metrics.overlap import tokens
+from twinlens.text.languages import has_spaces
 
 
 def error_rate_name(language: str) -> str:

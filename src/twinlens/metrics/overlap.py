@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from twinlens.languages import has_spaces, language_code
-from twinlens.text import words
+from twinlens.text.folding import words
+from twinlens.text.languages import has_spaces, language_code
 
 
 def bleu_for(language: str) -> BLEU:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from twinlens.errors import TwinlensError
-from twinlens.progress import progress_bar
+from twinlens.io.progress import progress_bar
 
 Result = TypeVar("Result")
 CPU_BUDGET_GB = 1.5

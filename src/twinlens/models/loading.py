@@ -17,8 +17,7 @@ from twinlens.models.hub import fetch_model
 ModelSource = str | Path | tuple[Any, Any]
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
-# Given a model's config, the classes that load it and its tokenizer, or a refusal.
-Loaders = Callable[[Any], tuple[Any, Any]]
+Accept = Callable[[Any], object]
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,12 @@ class Placement:
 
 
 @contextmanager
-def opened(
-    source: ModelSource, loaders: Loaders, placement: Placement
-) -> Iterator[tuple[Any, Any]]:
+def opened(source: ModelSource, accept: Accept, placement: Placement) -> Iterator[tuple[Any, Any]]:
     """Yield a model in evaluation mode and its tokenizer. A loaded pair is left as it was found."""
     if isinstance(source, str | Path):
-        model, tokenizer = _load(source, loaders, placement)
+        model, tokenizer = _load(source, accept, placement)
     elif isinstance(source, tuple | list) and len(source) == 2:
-        loaders(source[0].config)
+        accept(source[0].config)
         model, tokenizer = _placed_copy(source[0], placement), source[1]
     else:
         raise TwinlensError("Give a model as a hub id, a folder, or a (model, tokenizer) pair.")
@@ -81,13 +78,22 @@ def choose_device(device: str | None) -> str:
     return str(chosen)
 
 
-def _load(name: str | Path, loaders: Loaders, placement: Placement) -> tuple[Any, Any]:
+def _load(name: str | Path, accept: Accept, placement: Placement) -> tuple[Any, Any]:
     device, dtype = choose_device(placement.device), _dtype(placement.dtype)
     folder = fetch_model(name, placement.revision, placement.allow_pickle)
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         config.name_or_path = str(name)
-        model_class, tokenizer_class = loaders(config)
+        accept(config)
+        speech = config.model_type == "whisper"
+        tokenizer_class = transformers.AutoProcessor if speech else transformers.AutoTokenizer
+        model_class = (
+            transformers.AutoModelForSpeechSeq2Seq
+            if speech
+            else transformers.AutoModelForSeq2SeqLM
+            if config.is_encoder_decoder
+            else transformers.AutoModelForCausalLM
+        )
         if dtype is None:
             keeps_half = device != "cpu" and config.dtype == torch.bfloat16
             dtype = torch.bfloat16 if keeps_half else torch.float32

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.decoder.lens import decoder_lens
-from twinlens.tables import read_batches
-from twinlens.workflow.job import Job
+from twinlens.io.tables import read_batches
+from twinlens.lenses.decoder.lens import decoder_lens
+from twinlens.pipeline.job import Job
 
 
 def decode_shard(job: Job, items: pd.DataFrame, inputs: Sequence[Any], **options: Any) -> None:

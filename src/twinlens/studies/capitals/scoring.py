@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from twinlens.studies.capitals import types
-from twinlens.text import fold, is_empty, strip_latin_accents, words
+from twinlens.text.folding import fold, is_empty, strip_latin_accents, words
 
 
 def score(rows: pd.DataFrame, cities: Iterable[str]) -> pd.DataFrame:

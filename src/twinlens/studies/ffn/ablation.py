@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from twinlens.ffn.ablation import Ablation
-from twinlens.ffn.checks import checked_anatomy
-from twinlens.ffn.passage import plan_batches
-from twinlens.ffn.reading import critical_count
-from twinlens.ffn.stage_names import MAIN_STAGES
-from twinlens.ffn.tokens import encode_prompts
+from twinlens.lenses.ffn.ablation import Ablation
+from twinlens.lenses.ffn.checks import checked_anatomy
+from twinlens.lenses.ffn.passage import plan_batches
+from twinlens.lenses.ffn.reading import critical_count
+from twinlens.lenses.ffn.stage_names import MAIN_STAGES
+from twinlens.lenses.ffn.tokens import encode_prompts
 from twinlens.models.batching import in_batches
 from twinlens.models.kernels import cpu_kernels
 from twinlens.studies.ffn.variants import CRITICAL, MATCHED, RANDOM_UNITS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from twinlens.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
+from twinlens.lenses.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import ESTIMATE, mean_draws, ratio, sum_draws
 from twinlens.studies.ffn.tables import Results
 from twinlens.studies.ffn.uncertainty import GAIN

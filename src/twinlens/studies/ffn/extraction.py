@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.ffn.answers import finish_answers
-from twinlens.ffn.checks import checked_anatomy
-from twinlens.ffn.passage import plan_batches
-from twinlens.ffn.tokens import encode_prompts
-from twinlens.ffn.trace import trace
+from twinlens.lenses.ffn.answers import finish_answers
+from twinlens.lenses.ffn.checks import checked_anatomy
+from twinlens.lenses.ffn.passage import plan_batches
+from twinlens.lenses.ffn.tokens import encode_prompts
+from twinlens.lenses.ffn.trace import trace
 from twinlens.models.batching import in_batches
 from twinlens.models.kernels import cpu_kernels
 

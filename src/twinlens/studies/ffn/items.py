@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from twinlens.errors import TwinlensError
-from twinlens.inputs import read_columns
-from twinlens.languages import language_name
-from twinlens.text import fold
+from twinlens.io.inputs import read_columns
+from twinlens.text.folding import fold
+from twinlens.text.languages import language_name
 
 BLANK = '"___"'
 GLOSS_WORDS = 3, 25

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from twinlens.text import fold
+from twinlens.text.folding import fold
 
 
 def judge(items: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinlens.ffn.anatomy import Anatomy
-from twinlens.ffn.reading import (
+from twinlens.lenses.ffn.anatomy import Anatomy
+from twinlens.lenses.ffn.reading import (
     KEYS,
     critical_count,
     key_vectors,

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from twinlens.ffn.stage_names import SEMANTIC, STAGES
+from twinlens.io.tables import read_table
+from twinlens.lenses.ffn.stage_names import SEMANTIC, STAGES
 from twinlens.studies.ffn.variants import BLIND, LENS
-from twinlens.tables import read_table
 
 KEY = ["dataset", "item"]
 

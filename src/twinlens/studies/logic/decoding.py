@@ -7,11 +7,11 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from twinlens.decoder.generate import generate
-from twinlens.decoder.lens import decoder_lens
-from twinlens.decoder.rules import Rules
-from twinlens.logic.formulas import LONGEST_OUTPUT
-from twinlens.logic.model import START
+from twinlens.lenses.decoder.generate import generate
+from twinlens.lenses.decoder.lens import decoder_lens
+from twinlens.lenses.decoder.rules import Rules
+from twinlens.models.logic_transformer import START
+from twinlens.text.formulas import LONGEST_OUTPUT
 
 NOISE_INPUTS, NOISE_LENGTH = 500, 12
 

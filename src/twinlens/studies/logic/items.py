@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from twinlens.datasets.catalog import TEMPLATE_FILES
+from twinlens.datasets.generated_formulas import label_of, random_formulas, template_formulas
 from twinlens.datasets.propositions import read_formulas, read_labelled
-from twinlens.logic.formulas import SHORT
-from twinlens.logic.generate import label_of, random_formulas, template_formulas
+from twinlens.text.formulas import SHORT
 
 
 def training_set(

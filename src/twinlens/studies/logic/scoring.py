@@ -5,7 +5,8 @@ from functools import cache
 
 import pandas as pd
 
-from twinlens.logic.formulas import (
+from twinlens.studies.logic import categories
+from twinlens.text.formulas import (
     BINARY,
     VARIABLES,
     parse_assignment,
@@ -13,7 +14,6 @@ from twinlens.logic.formulas import (
     symbols,
     truth_table,
 )
-from twinlens.studies.logic import categories
 
 ASSIGNMENTS = [
     {name: value for name, value in zip(VARIABLES, values, strict=True) if value is not None}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from twinlens.audio import check_clip
+from twinlens.io.audio import check_clip
 
 
 def sample_clips(clips: pd.DataFrame, language: str, count: int, seed: int) -> pd.DataFrame:

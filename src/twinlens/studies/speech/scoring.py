@@ -9,7 +9,7 @@ import regex
 from twinlens.metrics.error_rate import error_rate, error_rate_name
 from twinlens.metrics.overlap import tokens
 from twinlens.studies.speech import types
-from twinlens.text import is_empty
+from twinlens.text.folding import is_empty
 
 
 def score(rows: pd.DataFrame, **thresholds: Any) -> pd.DataFrame:

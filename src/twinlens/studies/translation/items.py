@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from twinlens.languages import language_name
+from twinlens.text.languages import language_name
 
 T5_FAMILIES = ("t5", "mt5", "umt5")
 T5_PROMPT = "translate {source} to {target}: {text}"

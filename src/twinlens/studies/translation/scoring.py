@@ -3,8 +3,8 @@
 import pandas as pd
 from sacrebleu.metrics import CHRF
 
-from twinlens.languages import language_code
 from twinlens.metrics.overlap import bleu_for, delta_rep, sentence_statistics
+from twinlens.text.languages import language_code
 
 
 def score(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from sacrebleu.metrics import CHRF
 
-from twinlens.languages import language_code
 from twinlens.metrics.bootstrap import interval, mean_draws, ratio
 from twinlens.metrics.overlap import corpus_scores
 from twinlens.studies.examples import at_top_layer, sample_examples
 from twinlens.studies.quantities import Quantity, claims_table, quantity
 from twinlens.studies.translation.corpus import corpus_draws
+from twinlens.text.languages import language_code
 
 HIGH, FROM_LOW, INTO_LOW = "high-resource", "from low-resource", "into low-resource"
 OPTIONAL = {"comet": "COMET", "delta_ted": "ΔTED"}

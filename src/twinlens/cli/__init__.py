@@ -1,0 +1,5 @@
+"""The `twinlens` command."""
+
+from twinlens.cli.parser import main
+
+__all__ = ["main"]

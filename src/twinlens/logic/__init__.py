@@ -1,1 +1,0 @@
-"""Propositional logic: formulas, their generator, and the model trained on them."""

@@ -1,0 +1,1 @@
+"""Words, language names and formulas: comparing and parsing what models read and write."""

@@ -1,0 +1,1 @@
+"""What people look at: the terminal, figures, the layer explorer and the report."""
