@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from twinlens.views.colours import PLACES
-from twinlens.views.theme import colour, drawable
+from twinlens.views.theme import ThemedFigure, colour, drawable
 
 MARKERS = "osD^vPXp<>"
 WRAP = 4
@@ -35,32 +35,53 @@ def facets(
 
     `shared` panels have one y axis.
     """
-    columns, rows = (list(table[name].unique()) if name else [None] for name in (column, row))
-    down = max(1, len(rows) if row else math.ceil(len(columns) / WRAP))
-    across = max(1, len(columns) if row else math.ceil(len(columns) / down))
-    figure = Figure(figsize=(max(6.4, across * size[0]), down * size[1] + 0.8))
-    figure.suptitle(drawable(title), fontweight="bold", wrap=True)
-    panels = iter(figure.subplots(down, across, squeeze=False, sharey=shared).flat)
-    legend: dict[str, Any] = {}
-    for outer in rows:
-        for inner in columns:
-            axes, own = next(panels), table[table[column] == inner]
-            own = own[own[row] == outer] if row else own
-            if own.empty:
-                axes.set_axis_off()
-                continue
-            paint(axes, own)
-            axes.set_title(drawable(f"{outer}: {inner}" if row else str(inner)))
-            handles, labels = axes.get_legend_handles_labels()
-            legend |= dict(zip(labels, handles, strict=True))
-    for axes in panels:
-        axes.set_axis_off()
-    if table.empty:
+    panels = dict(iter(table.groupby([row, column] if row else [column], sort=False)))
+    layout = _layout(table, column, row)
+    width, height = len(layout[0]) * size[0], len(layout) * size[1]
+    figure = titled_figure(title, width, height + 0.8)
+    if not panels:
         figure.text(0.5, 0.5, "Nothing to draw: no item qualifies.", ha="center")
-    if legend:
-        per_line = min(len(legend), int(figure.get_figwidth() / 1.6))
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=per_line)
+        return figure
+    names = {key: str(place) for place, key in enumerate(panels)}
+    mosaic: Any = [[names.get(key, ".") for key in line] for line in layout]
+    grid = figure.subplot_mosaic(mosaic, sharey=shared)
+    for key, rows in panels.items():
+        paint(grid[names[key]], rows)
+        grid[names[key]].set_title(drawable(": ".join(map(str, key))))
+    one_legend(figure)
     return figure
+
+
+def _layout(table: pd.DataFrame, column: str, row: str | None) -> list[list[Any]]:
+    """Each panel's key, line by line. Without `row`, the panels wrap into lines of equal length."""
+    columns = list(table[column].unique())
+    if not columns:
+        return [[None]]
+    if row:
+        return [[(outer, inner) for inner in columns] for outer in table[row].unique()]
+    down = math.ceil(len(columns) / WRAP)
+    across = math.ceil(len(columns) / down)
+    keys = [(name,) for name in columns] + [None] * (down * across - len(columns))
+    return [keys[start : start + across] for start in range(0, len(keys), across)]
+
+
+def titled_figure(title: str, width: float, height: float) -> Figure:
+    """An empty figure, no narrower than a page's text."""
+    figure = ThemedFigure(figsize=(max(6.4, width), height))
+    figure.suptitle(drawable(title), fontweight="bold", wrap=True)
+    return figure
+
+
+def one_legend(figure: Figure) -> None:
+    """Every panel's labelled marks, once each, below the figure."""
+    legend: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
+    if legend:
+        entry_width = 0.6 + 0.075 * max(map(len, legend))
+        per_line = max(1, min(len(legend), int(figure.get_figwidth() / entry_width)))
+        figure.legend(legend.values(), legend, loc="outside lower center", ncols=per_line)
 
 
 def lines(
@@ -120,8 +141,8 @@ def text_table(cells: pd.DataFrame, labels: pd.DataFrame, title: str, wrap: int 
     codes = labels.map(lambda label: kinds.index(label) if label in kinds else len(kinds))
     texts = cells.fillna("").map(fitted)
     height = 0.42 if texts.map(lambda text: "\n" in text).any(axis=None) else 0.28
-    width = max(6.4, 1.8 + 0.078 * wrap * cells.shape[1])
-    figure = Figure(figsize=(width, 1.3 + height * len(cells)))
+    width = 1.8 + 0.078 * wrap * cells.shape[1]
+    figure = titled_figure(title, width, 1.3 + height * len(cells))
     axes = figure.subplots()
     sns.heatmap(
         codes.to_numpy(float),
@@ -140,7 +161,6 @@ def text_table(cells: pd.DataFrame, labels: pd.DataFrame, title: str, wrap: int 
     axes.xaxis.tick_top()
     axes.tick_params(length=0, rotation=0)
     axes.set_ylabel(cells.index.name or "")
-    figure.suptitle(drawable(title), fontweight="bold", wrap=True)
     if kinds and cells.index.name == "layer":
         patches = [Patch(color=tint) for tint in tints]
         figure.legend(patches, kinds, loc="outside lower center", ncols=min(4, len(kinds)))

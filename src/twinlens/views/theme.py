@@ -1,5 +1,6 @@
 """One look for every figure, and one colour for each stage or category."""
 
+import io
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import matplotlib as mpl
 import seaborn as sns
 from matplotlib import font_manager
+from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from twinlens.views.colours import PLACES
@@ -18,24 +20,49 @@ FALLBACK_FONTS = (
 )
 
 
-def theme(palette: str) -> AbstractContextManager[None]:
+class ThemedFigure(Figure):
+    """Keeps the theme that it was made under: matplotlib reads fonts and ticks only as it draws."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._theme: dict[Any, Any] = {name: mpl.rcParams[name] for name in _settings("colorblind")}
+
+    def draw(self, renderer: Any) -> None:
+        with mpl.rc_context(self._theme):
+            super().draw(renderer)
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with mpl.rc_context(self._theme):
+            super().savefig(*args, **kwargs)
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=120)
+        return picture.getvalue()
+
+
+def theme(palette: str = "colorblind") -> AbstractContextManager[None]:
+    """The look of every figure that is made inside the block."""
+    return mpl.rc_context(_settings(palette))
+
+
+def _settings(palette: str) -> dict[Any, Any]:
     style = sns.axes_style("whitegrid") | sns.plotting_context("paper", font_scale=1.1)
-    return mpl.rc_context(
-        style
-        | {
-            "axes.prop_cycle": cycler(color=sns.color_palette(palette, 10)),
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-            "grid.color": "0.92",
-            "font.family": _fonts(),
-            "figure.constrained_layout.use": True,
-            "figure.constrained_layout.h_pad": 0.07,
-            "figure.constrained_layout.w_pad": 0.07,
-            "legend.frameon": False,
-            "pdf.fonttype": 42,
-            "text.parse_math": False,  # a dollar sign in a token is a dollar sign
-        }
-    )
+    return style | {
+        "axes.prop_cycle": cycler(color=sns.color_palette(palette, 10)),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "grid.color": "0.92",
+        "font.family": _fonts(),
+        "figure.constrained_layout.use": True,
+        "figure.constrained_layout.h_pad": 0.07,
+        "figure.constrained_layout.w_pad": 0.07,
+        "legend.frameon": False,
+        "pdf.fonttype": 42,  # TrueType, which journals ask for
+        "savefig.dpi": 200,
+        "text.parse_math": False,  # a dollar sign in a token is a dollar sign
+        "text.usetex": False,
+    }
 
 
 def colour(name: str) -> Any:
