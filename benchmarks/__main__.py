@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import ffn, logic, scaling, speech, translation
 from twinlens.datasets.sources import Sources
-from twinlens.models.loading import choose_device
+from twinlens.models.devices import choose_device
 
 CASES = {
     "translation": translation.run,

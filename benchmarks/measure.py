@@ -8,7 +8,7 @@ from statistics import median
 
 import torch
 
-from twinlens.models.kernels import cpu_kernels
+from twinlens.models.kernels import use_cpu_kernels
 
 ROUNDS = 3
 # Which input is the left matrix of each product.
@@ -63,8 +63,8 @@ def profile(work, seconds):
 @cache
 def matmul_rate():
     layer, rows = torch.nn.Linear(1024, 1024), torch.randn(2048, 1024)
-    with cpu_kernels(layer, prepack=True):
-        return 2 * 2048 * 1024**2 / min(timed(lambda: layer(rows))[0] for _ in range(10))
+    use_cpu_kernels(layer, prepack=True)
+    return 2 * 2048 * 1024**2 / min(timed(lambda: layer(rows))[0] for _ in range(10))
 
 
 def _flops(name, shapes):

@@ -1,6 +1,5 @@
 from twinlens.io.tables import read_batches
 from twinlens.lenses.ffn.families import family_of
-from twinlens.models.kernels import cpu_kernels
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.job import current_job
 from twinlens.studies.ffn.judging import judge
@@ -9,7 +8,6 @@ from twinlens.studies.ffn.readings import ITEMS_AT_ONCE, read_layers
 with (
     current_job() as job,
     opened(job.model["folder"], family_of, Placement(**job.placement)) as (model, tokenizer),
-    cpu_kernels(model.get_output_embeddings(), prepack=True),
     job.writer("readings") as add_readings,
     job.writer("subspaces") as add_subspaces,
 ):

@@ -1,7 +1,7 @@
 import shutil
 from pathlib import Path
 
-from twinlens.models.loading import choose_device
+from twinlens.models.devices import choose_device
 from twinlens.models.logic_transformer import build_tokenizer
 from twinlens.pipeline.job import current_job
 from twinlens.studies.logic.checkpoints import copy_weights, resume_folder

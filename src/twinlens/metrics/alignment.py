@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from twinlens.errors import TwinlensError
-from twinlens.models.loading import choose_device
+from twinlens.models.devices import choose_device
 
 DEPTH = 2 / 3  # alignment is best about two thirds of the way up (Jalili Sabet et al., 2020)
 

@@ -1,1 +1,1 @@
-"""Loading and running Hugging Face models, for both lenses."""
+"""Opening a Hugging Face model, and reading and changing what passes through it."""

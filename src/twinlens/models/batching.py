@@ -1,9 +1,11 @@
 """Batches that fit a memory budget, and halve when they turn out not to."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from twinlens.errors import TwinlensError
 from twinlens.io.progress import progress_bar
@@ -12,11 +14,12 @@ Result = TypeVar("Result")
 CPU_BUDGET_GB = 1.5
 
 
-def fitting_batch_size(bytes_per_item: int, device: torch.device, memory_gb: float | None) -> int:
+def fitting_batch_size(bytes_per_item: int, model: nn.Module, memory_gb: float | None) -> int:
     """How many items fit in the budget, which is on top of the model's weights."""
     if memory_gb is None:
-        on_gpu = device.type == "cuda"
-        memory_gb = torch.cuda.mem_get_info(device)[0] / 2e9 if on_gpu else CPU_BUDGET_GB
+        gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
+        free_gb = [torch.cuda.mem_get_info(gpu)[0] / 1e9 for gpu in gpus]
+        memory_gb = min(free_gb) / 2 if gpus else CPU_BUDGET_GB
     return max(1, int(memory_gb * 1e9 // bytes_per_item))
 
 
@@ -28,8 +31,8 @@ def in_batches(
     with progress_bar(label, sum(map(len, waiting))) as advance:
         for items in waiting:
             while items:
-                batches_left = -(-len(items) // size)
-                batch = items[: -(-len(items) // batches_left)]
+                batches_left = math.ceil(len(items) / size)
+                batch = items[: math.ceil(len(items) / batches_left)]
                 try:
                     result = work(batch)
                 except (MemoryError, RuntimeError) as error:

@@ -1,72 +1,98 @@
-"""The operations that take most of either lens's time on a CPU."""
+"""Faster forms of the operations that take most of either lens's time on a CPU."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from unittest.mock import patch
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
+from twinlens.models.inspection import is_plain_weight
+from twinlens.models.weights import bias_of, weight_of
+
 PREPACK_LIMIT_BYTES = 2.5e9  # a prepacked weight is a second copy
 LOGIT_CHUNK_BYTES = 24e6  # the allocator reuses blocks of this size, and maps larger ones anew
+WIDENED_ROWS = 8192  # of a half-precision unembedding, at a time
 BLOCK = 64
 
 
-@contextmanager
-def cpu_kernels(*modules: nn.Module, prepack: bool = False) -> Iterator[None]:
-    """For a while, run float32 modules on a CPU through faster forms of the same arithmetic.
+def use_cpu_kernels(*modules: nn.Module, prepack: bool = False) -> None:
+    """Run a private copy's float32 CPU layers through faster forms of the same arithmetic.
 
     Linear layers go to oneDNN, which uses the vector units that MKL skips on AMD. Prepacking lays
     a weight out once, and pays when it meets many small batches.
     """
     weights = {weight for module in modules for weight in module.parameters()}
-    if not torch.backends.mkldnn.is_available() or not all(
-        weight.is_cpu and weight.dtype == torch.float32 for weight in weights
-    ):
-        yield
-        return
     prepack &= sum(weight.nbytes for weight in weights) < PREPACK_LIMIT_BYTES
-    with ExitStack() as undo:
-        # Without this, Transformers copies shared keys and values for every head that reads them.
-        undo.enter_context(patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"))
-        for part in (part for module in modules for part in module.modules()):
-            if "forward" not in vars(part) and (forward := _faster_forward(part, prepack)):
-                vars(part)["forward"] = forward
-                undo.callback(vars(part).pop, "forward")
-        yield
+    for module in modules:
+        for part in module.modules():
+            if "forward" in vars(part):
+                continue
+            if type(part) is NewGELUActivation:  # which spells its formula out in eight operations
+                vars(part)["forward"] = _fused_gelu
+            elif type(part) is nn.Linear and _suits_onednn(part.weight):
+                vars(part)["forward"] = _onednn_linear(part.weight, part.bias, prepack)
+
+
+def float32_logits(head: Any, hidden: Tensor) -> Tensor:
+    """The unembedding in float32. Rounded to bfloat16, a logit near 20 moves in steps of 1/8."""
+    if hidden.dtype not in (torch.bfloat16, torch.float16):
+        return head(hidden).float()
+    return float32_product(weight_of(head))(hidden) + bias_of(head).float()
+
+
+def float32_product(weight: Tensor, *, prepack: bool = False) -> Callable[[Tensor], Tensor]:
+    """The function x -> x Wᵀ in float32, which never holds all of W in float32 unless it is."""
+    if _suits_onednn(weight):
+        return _onednn_linear(weight, None, prepack)
+
+    def product(vectors: Tensor) -> Tensor:
+        vectors = vectors.to(weight.device, torch.float32)
+        return torch.cat([vectors @ rows.float().T for rows in weight.split(WIDENED_ROWS)], -1)
+
+    return product
 
 
 def logit_chunks(hidden: Tensor, vocabulary: int) -> tuple[Tensor, ...]:
     """Split rows so that their logits never take much memory, whatever the vocabulary."""
-    return hidden.split(max(64, int(LOGIT_CHUNK_BYTES / 4 / vocabulary)) if hidden.is_cpu else 512)
+    rows = max(64, int(LOGIT_CHUNK_BYTES / 4 / vocabulary)) if hidden.is_cpu else 512
+    return hidden.split(rows)
 
 
 def top_tokens(logits: Tensor, count: int) -> Tensor:
     """`logits.topk(count).indices`, searching only the blocks that have the largest maxima."""
     rows, vocabulary = logits.shape
-    whole = vocabulary // BLOCK
-    if whole <= count or not logits.is_cpu:
+    blocks = vocabulary // BLOCK
+    if blocks <= count or not logits.is_cpu:
         return logits.topk(count).indices
-    maxima = logits[:, : whole * BLOCK].unflatten(1, (whole, BLOCK)).amax(2)
-    in_blocks = (maxima.topk(count).indices[..., None] * BLOCK + torch.arange(BLOCK)).flatten(1)
-    left_over = torch.arange(whole * BLOCK, vocabulary).expand(rows, -1)
-    candidates = torch.cat([in_blocks, left_over], 1)
-    return candidates.gather(1, logits.gather(1, candidates).topk(count).indices)
+    maxima = logits[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(2)
+    best_blocks = maxima.topk(count).indices
+    in_best_blocks = (best_blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(1)
+    left_over = torch.arange(blocks * BLOCK, vocabulary).expand(rows, -1)
+    candidates = torch.cat([in_best_blocks, left_over], 1)
+    winners = logits.gather(1, candidates).topk(count).indices
+    return candidates.gather(1, winners)
 
 
-def _faster_forward(module: nn.Module, prepack: bool) -> Callable[[Tensor], Tensor] | None:
-    if type(module) is NewGELUActivation:  # which spells its formula out in eight operations
-        return partial(nn.functional.gelu, approximate="tanh")
-    if type(module) is not nn.Linear:
-        return None
-    weight = module.weight.detach()
+def _fused_gelu(hidden: Tensor) -> Tensor:
+    return nn.functional.gelu(hidden, approximate="tanh")
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    """oneDNN's linear operators are private to torch. Without them, a layer keeps torch's own."""
+    operators = "_linear_pointwise", "_reorder_linear_weight"
+    available = all(hasattr(torch.ops.mkldnn, name) for name in operators)
+    return available and is_plain_weight(weight) and weight.is_cpu and weight.dtype == torch.float32
+
+
+def _onednn_linear(
+    weight: Tensor, bias: Tensor | None, prepack: bool
+) -> Callable[[Tensor], Tensor]:
+    weight = weight.detach().contiguous()
     if prepack:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-    return partial(_onednn_linear, weight, module.bias)
 
+    def linear(hidden: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(hidden, weight, bias, "none", [], "")
 
-def _onednn_linear(weight: Tensor, bias: Tensor | None, hidden: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(hidden, weight, bias, "none", [], "")
+    return linear

@@ -1,132 +1,117 @@
 """Opening a model from an id, a folder or a loaded pair, on the right device."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from safetensors import SafetensorError
 
-from twinlens.errors import TwinlensError, suggest
-from twinlens.models.hub import fetch_model
+from twinlens.errors import TwinlensError, warn
+from twinlens.models.checkpoints import Accept, read_checkpoint
+from twinlens.models.copying import private_copy
+from twinlens.models.devices import choose_device, choose_dtype
+from twinlens.models.inspection import is_quantised
+from twinlens.models.unwrapping import unwrapped
 
 ModelSource = str | Path | tuple[Any, Any]
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
-Accept = Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a model runs, and which of its files are read. `load` explains each."""
+
     device: str | None = None
     dtype: str | torch.dtype | None = None
     revision: str | None = None
     allow_pickle: bool = False
 
 
+def load(
+    model: str | Path,
+    device: str | None = None,
+    dtype: str | torch.dtype | None = None,
+    *,
+    revision: str | None = None,
+    allow_pickle: bool = False,
+) -> tuple[Any, Any]:
+    """Open a model once, for many calls.
+
+    Args:
+        model: A hub id or a folder, of a whole model or of a PEFT adapter.
+        device: `cpu`, `cuda` or `cuda:N`. By default a GPU, if there is one.
+        dtype: By default float32; on a GPU, bfloat16 if the checkpoint is.
+        revision: A branch, tag or commit on the hub.
+        allow_pickle: Whether to load weights that are not safetensors, which can run code.
+
+    Returns:
+        The (model, tokenizer) pair that every lens takes. For speech, (model, processor).
+    """
+    if not isinstance(model, str | Path):
+        raise TwinlensError(f"model must be a hub id or a folder, not a {type(model).__name__}.")
+    return _read(model, lambda config: None, Placement(device, dtype, revision, allow_pickle))
+
+
 @contextmanager
 def opened(source: ModelSource, accept: Accept, placement: Placement) -> Iterator[tuple[Any, Any]]:
-    """Yield a model in evaluation mode and its tokenizer. A loaded pair is left as it was found."""
-    if isinstance(source, str | Path):
-        model, tokenizer = _load(source, accept, placement)
-    elif isinstance(source, tuple | list) and len(source) == 2:
-        accept(source[0].config)
-        model, tokenizer = _placed_copy(source[0], placement), source[1]
-    else:
-        raise TwinlensError("Give a model as a hub id, a folder, or a (model, tokenizer) pair.")
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield model, tokenizer
-    finally:
-        for module, training in modes.items():
-            module.training = training
+    """Yield a private copy of the model, ready for inference, and its tokenizer.
+
+    `accept` is shown the config before any weights are read, and may refuse it.
+    """
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        if isinstance(source, str | Path):
+            wrapped, tokenizer = _read(source, accept, placement)
+            model = unwrapped(wrapped)
+        else:
+            wrapped, tokenizer = _as_pair(source)
+            model = unwrapped(private_copy(wrapped))
+            accept(model.config)
+            model = _placed(model, placement)
+        yield model.eval(), tokenizer
 
 
-def model_name(model: Any) -> str:
-    return f"{model.name_or_path or 'This model'} ({model.config.model_type})"
+def _read(name: str | Path, accept: Accept, placement: Placement) -> tuple[Any, Any]:
+    device = choose_device(placement.device)
+    dtype = choose_dtype(placement.dtype)
+    if placement.revision and Path(name).expanduser().is_dir():
+        warn(f"revision has no effect on {name}, which is a folder.")
+    return read_checkpoint(name, accept, device, dtype, placement.revision, placement.allow_pickle)
 
 
-def tolerance(dtype: torch.dtype) -> float:
-    """The relative error that a self-check allows."""
-    return {torch.bfloat16: 6e-2, torch.float16: 1e-2}.get(dtype, 5e-4)
+def _as_pair(source: Any) -> tuple[Any, Any]:
+    if isinstance(source, tuple | list) and len(source) == 2:
+        first, second = source
+        if isinstance(first, torch.nn.Module) and _is_tokenizer(second):
+            return first, second
+        if isinstance(second, torch.nn.Module) and _is_tokenizer(first):
+            return second, first
+    raise TwinlensError(
+        "Give one model, as a hub id, a folder, or a (model, tokenizer) pair. "
+        "To compare several, call the lens on each and join the tables."
+    )
 
 
-def require_finite(values: torch.Tensor, model: Any) -> None:
-    if not values.isfinite().all():
-        raise TwinlensError(
-            f"{model_name(model)} gave values that are not finite in {model.dtype}. "
-            "Use dtype bfloat16 or float32."
-        )
+def _is_tokenizer(candidate: Any) -> bool:
+    return hasattr(candidate, "decode") and callable(candidate)
 
 
-def choose_device(device: str | None) -> str:
-    """`cuda` means every visible GPU that the model needs, and `cuda:1` that one alone."""
-    if device in (None, "auto"):
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        chosen = torch.device(device)
-    except RuntimeError:
-        raise TwinlensError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.") from None
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise TwinlensError(f"Asked for {device}, but torch {torch.__version__} sees no such GPU.")
-    return str(chosen)
-
-
-def _load(name: str | Path, accept: Accept, placement: Placement) -> tuple[Any, Any]:
-    device, dtype = choose_device(placement.device), _dtype(placement.dtype)
-    folder = fetch_model(name, placement.revision, placement.allow_pickle)
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        config.name_or_path = str(name)
-        accept(config)
-        speech = config.model_type == "whisper"
-        tokenizer_class = transformers.AutoProcessor if speech else transformers.AutoTokenizer
-        model_class = (
-            transformers.AutoModelForSpeechSeq2Seq
-            if speech
-            else transformers.AutoModelForSeq2SeqLM
-            if config.is_encoder_decoder
-            else transformers.AutoModelForCausalLM
-        )
-        if dtype is None:
-            keeps_half = device != "cpu" and config.dtype == torch.bfloat16
-            dtype = torch.bfloat16 if keeps_half else torch.float32
-        tokenizer = tokenizer_class.from_pretrained(folder, trust_remote_code=False)
-        model, report = model_class.from_pretrained(
-            folder,
-            dtype=dtype,
-            device_map={"cpu": None, "cuda": "sequential"}.get(device, device),
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    except (OSError, ValueError, SafetensorError) as error:
-        raise TwinlensError(f"Cannot load {name}: {str(error).splitlines()[0]}") from error
-    if report["missing_keys"]:
-        raise TwinlensError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
-    if any(parameter.is_meta for parameter in model.parameters()):
-        raise TwinlensError(f"{name} does not fit on the visible GPUs in {dtype}.")
-    model.name_or_path = str(name)
-    return model, tokenizer
-
-
-def _placed_copy(model: Any, placement: Placement) -> Any:
+def _placed(model: Any, placement: Placement) -> Any:
     """The model itself, unless it was asked for somewhere or in some precision it is not."""
-    dtype = _dtype(placement.dtype) or model.dtype
+    if placement.revision:
+        warn("revision has no effect on a model that is already loaded.")
+    dtype = choose_dtype(placement.dtype) or model.dtype
     device = choose_device(placement.device) if placement.device else str(model.device)
     if dtype == model.dtype and device in (str(model.device), model.device.type):
         return model
+    if is_quantised(model):
+        raise TwinlensError(
+            "A quantised model cannot change its device or dtype. Load it as you want it run."
+        )
     return copy.deepcopy(model).to(device, dtype)
-
-
-def _dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
-    if not isinstance(dtype, str):
-        return dtype
-    if dtype not in DTYPES:
-        raise TwinlensError(f"Unknown dtype {dtype!r}. {suggest(dtype, DTYPES)}")
-    return DTYPES[dtype]

@@ -11,7 +11,8 @@ from twinlens.lenses.decoder.generate import run_generate
 from twinlens.lenses.decoder.greedy import Decoding
 from twinlens.lenses.decoder.parts import DecoderParts
 from twinlens.lenses.decoder.rules import Rules
-from twinlens.models.loading import model_name, require_finite, tolerance
+from twinlens.models.checks import require_finite, tolerance
+from twinlens.models.inspection import model_name
 
 STEPS = 3
 
@@ -34,7 +35,7 @@ def check_against_generate(
     decoding = Decoding(parts, states, visible, own.sequences.shape[1])
     hidden = torch.cat([decoding.step(tokens) for tokens in own.sequences.T[:-1]])
     error = (parts.unembed(hidden[-len(expected) :]) - expected).abs().max()
-    if not error <= tolerance(model.dtype) * expected.abs().max():
+    if not error <= tolerance(model) * expected.abs().max():
         raise TwinlensError(
             f"{model_name(model)} fails the DecoderLens self-check: at the top layer the lens is "
             f"{error:.3g} away from the model's own logits, so it would misread this model."

@@ -22,8 +22,9 @@ from twinlens.lenses.decoder.requests import SpeechRequests, TextRequests
 from twinlens.lenses.decoder.rules import Rules
 from twinlens.lenses.decoder.states import encoder_layers, layer_states, state_table
 from twinlens.models.batching import fitting_batch_size, in_batches
-from twinlens.models.kernels import cpu_kernels
-from twinlens.models.loading import ModelSource, Placement, opened, require_finite
+from twinlens.models.checks import require_finite
+from twinlens.models.kernels import use_cpu_kernels
+from twinlens.models.loading import ModelSource, Placement, opened
 
 DEFAULT_NEW_TOKENS = 64
 
@@ -86,11 +87,11 @@ def decoder_lens(
         if save_states:
             about = {"model": network.name_or_path, "revision": revision}
             run.save = stack.enter_context(table_writer(save_states, about))
-        stack.enter_context(cpu_kernels(network.get_encoder()))
+        use_cpu_kernels(network.get_encoder())
         decoder = network.get_decoder(), network.get_output_embeddings()
-        stack.enter_context(cpu_kernels(*decoder, prepack=True))
+        use_cpu_kernels(*decoder, prepack=True)
 
-        size = batch_size or fitting_batch_size(run.bytes_per_item(), network.device, memory_gb)
+        size = batch_size or fitting_batch_size(run.bytes_per_item(), network, memory_gb)
         longest_first = np.argsort(np.negative(requests.lengths), kind="stable").tolist()
         table = pd.concat(in_batches(run.decode, [longest_first], size, "DecoderLens"))
     table = table.sort_values(["item", "task", "layer"], ignore_index=True)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from twinlens.errors import TwinlensError
 from twinlens.lenses.decoder.families import Family
-from twinlens.models.hooks import on_input, on_output
-from twinlens.models.loading import model_name, require_finite, tolerance
+from twinlens.models.checks import require_finite, tolerance
+from twinlens.models.inspection import model_name
+from twinlens.models.sites import Site
 
 CPU_POSITIONS = 768  # encoded at a time: enough for fast products, and few enough to stay in cache
 
@@ -53,14 +54,14 @@ def _encode(
 
     with ExitStack() as hooks:
         for layer in set(layers) - {len(blocks)}:
-            hooks.enter_context(on_input(blocks[layer], partial(keep, layer)))
-        hooks.enter_context(on_output(blocks[-1], partial(keep, len(blocks))))
+            hooks.enter_context(Site(blocks[layer], "input").visit(partial(keep, layer)))
+        hooks.enter_context(Site(blocks[-1], "output").visit(partial(keep, len(blocks))))
         mask = {} if visible is None else {"attention_mask": visible.long()}
         top = encoder(features, **mask, return_dict=True).last_hidden_state
 
     require_finite(top, model)
     ours = normed[len(blocks)].to(top.device)
-    if (ours - top).abs().max() > tolerance(top.dtype) * top.abs().max():
+    if (ours - top).abs().max() > tolerance(model) * top.abs().max():
         raise TwinlensError(
             f"{model_name(model)} fails the DecoderLens self-check: its encoder does not end as "
             "its family's does, so the lens would misread it."

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from twinlens.lenses.ffn.anatomy import Anatomy
 from twinlens.lenses.ffn.passage import Ids, Passage
-from twinlens.models.hooks import on_input
+from twinlens.models.sites import Site
 
 Units = Mapping[int, Sequence[int]]  # by layer
 
@@ -30,7 +30,9 @@ class Ablation:
                 mask = torch.zeros(len(zeroed), self.anatomy.units, dtype=torch.bool)
                 for row, units in enumerate(zeroed):
                     mask[row, list(units.get(index, ()))] = True
-                hooks.enter_context(on_input(self.anatomy.layers[index].down, partial(_zero, mask)))
+                hooks.enter_context(
+                    Site(self.anatomy.layers[index].down, "input").visit(partial(_zero, mask))
+                )
             return self.anatomy.logits(self.passage.fork().feed(self.last)).cpu()
 
 

@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from twinlens.errors import TwinlensError
 from twinlens.lenses.ffn.families import Family, family_of
-from twinlens.models.loading import model_name
+from twinlens.models.inspection import model_name
 
 
 class Norm:

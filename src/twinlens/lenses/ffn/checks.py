@@ -9,7 +9,8 @@ from torch import Tensor
 from twinlens.errors import TwinlensError
 from twinlens.lenses.ffn.anatomy import Anatomy, Layer
 from twinlens.lenses.ffn.trace import decompose, recording
-from twinlens.models.loading import model_name, tolerance
+from twinlens.models.checks import tolerance
+from twinlens.models.inspection import model_name
 
 _checked: WeakKeyDictionary[Any, torch.dtype] = WeakKeyDictionary()
 
@@ -32,18 +33,20 @@ def _check(anatomy: Anatomy) -> None:
 
     terms = torch.cat([parts.embedding, parts.bias, parts.attention[0], parts.contribution[0]])
     total, logit = anatomy.capped(terms.sum()), own.max()
-    if not (total - logit).abs() <= tolerance(model.dtype) * terms.norm().clamp_min(logit.abs()):
+    if not (total - logit).abs() <= tolerance(model) * terms.norm().clamp_min(logit.abs()):
         raise _failure(model, f"contributions sum to {total:.4f}, but its logit is {logit:.4f}")
     for index, layer in enumerate(anatomy.layers):
-        if not _norm_is_understood(layer, record["residual", index], model.dtype):
+        if not _norm_is_understood(layer, record["residual", index], model):
             raise _failure(model, f"the FFN's norm in layer {index} is not of the expected kind")
 
 
-def _norm_is_understood(layer: Layer, residual: Tensor, dtype: torch.dtype) -> bool:
+def _norm_is_understood(layer: Layer, residual: Tensor, model: Any) -> bool:
     if not (norm := layer.norm):
         return True
     ours = norm.centred(residual) / norm.scale(residual) * norm.gain + norm.bias
-    return bool((ours - norm.module(residual.to(dtype))).norm() <= tolerance(dtype) * ours.norm())
+    return bool(
+        (ours - norm.module(residual.to(model.dtype))).norm() <= tolerance(model) * ours.norm()
+    )
 
 
 def _failure(model: Any, cause: str) -> TwinlensError:

@@ -19,7 +19,7 @@ from twinlens.lenses.ffn.stages import Lexicon, stage_of
 from twinlens.lenses.ffn.tokens import encode_prompts, text_tokenizer
 from twinlens.lenses.ffn.trace import trace
 from twinlens.models.batching import in_batches
-from twinlens.models.kernels import cpu_kernels
+from twinlens.models.kernels import use_cpu_kernels
 from twinlens.models.loading import ModelSource, Placement, opened
 
 ANSWER_TOKENS = 8
@@ -98,8 +98,8 @@ def ffn_lens(
             )
 
         groups, size = plan_batches(anatomy, ids, ANSWER_TOKENS if known else 0, memory_gb)
-        with cpu_kernels(net):
-            table = pd.concat(in_batches(read, groups, batch_size or size, "FFN Lens"))
+        use_cpu_kernels(net)
+        table = pd.concat(in_batches(read, groups, batch_size or size, "FFN Lens"))
 
     table = table.sort_values(["item", "layer"], ignore_index=True)
     used = table["target"].unique().tolist()

@@ -96,9 +96,7 @@ def plan_batches(
     depth, width, units = len(anatomy.layers), anatomy.width, anatomy.units
     per_token = 2 * depth * width * grouped // heads + 4 * units + heads * longest
     per_item = (longest + new_tokens) * per_token + depth * (units + 5 * width)
-    size = fitting_batch_size(
-        4 * (per_item + 4 * anatomy.vocabulary), anatomy.model.device, memory_gb
-    )
+    size = fitting_batch_size(4 * (per_item + 4 * anatomy.vocabulary), anatomy.model, memory_gb)
     return [*groups, *by_length.values()], size
 
 

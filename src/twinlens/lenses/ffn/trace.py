@@ -10,8 +10,8 @@ from torch import Tensor
 
 from twinlens.lenses.ffn.anatomy import Anatomy, Layer
 from twinlens.lenses.ffn.passage import Ids, Passage
-from twinlens.models.hooks import on_input, on_output
-from twinlens.models.loading import require_finite
+from twinlens.models.checks import require_finite
+from twinlens.models.sites import Site
 
 Record = dict[tuple[str, int], Tensor]  # by name and layer, at the last token
 
@@ -56,14 +56,14 @@ def recording(anatomy: Anatomy, items: int) -> Iterator[Record]:
 
     with ExitStack() as hooks:
         watch = hooks.enter_context
-        watch(on_input(anatomy.layers[0].block, partial(keep, "embedding", 0)))
-        watch(on_input(anatomy.final_norm.module, partial(keep, "final", 0)))
+        watch(Site(anatomy.layers[0].block, "input").visit(partial(keep, "embedding", 0)))
+        watch(Site(anatomy.final_norm.module, "input").visit(partial(keep, "final", 0)))
         for index, layer in enumerate(anatomy.layers):
             ffn_entry = layer.norm.module if layer.norm else layer.gate_module
-            watch(on_output(layer.attention_write, partial(keep, "attention", index)))
-            watch(on_input(ffn_entry, partial(keep, "residual", index)))
-            watch(on_input(layer.down, partial(keep, "activations", index)))
-            watch(on_output(layer.down, partial(keep, "ffn", index)))
+            watch(Site(layer.attention_write, "output").visit(partial(keep, "attention", index)))
+            watch(Site(ffn_entry, "input").visit(partial(keep, "residual", index)))
+            watch(Site(layer.down, "input").visit(partial(keep, "activations", index)))
+            watch(Site(layer.down, "output").visit(partial(keep, "ffn", index)))
         yield record
 
 

@@ -13,7 +13,7 @@ from twinlens.lenses.ffn.reading import critical_count
 from twinlens.lenses.ffn.stage_names import MAIN_STAGES
 from twinlens.lenses.ffn.tokens import encode_prompts
 from twinlens.models.batching import in_batches
-from twinlens.models.kernels import cpu_kernels
+from twinlens.models.kernels import use_cpu_kernels
 from twinlens.studies.ffn.variants import CRITICAL, MATCHED, RANDOM_UNITS
 
 
@@ -61,8 +61,8 @@ def ablate(
         return pd.concat(tables)
 
     groups, size = plan_batches(anatomy, ids, 0, memory_gb)
-    with cpu_kernels(model):
-        table = pd.concat(in_batches(run, groups, max(1, size // 2), "Ablating"))
+    use_cpu_kernels(model)
+    table = pd.concat(in_batches(run, groups, max(1, size // 2), "Ablating"))
     return table.sort_values(["item", "stage", "condition"], ignore_index=True)
 
 

@@ -12,7 +12,7 @@ from twinlens.lenses.ffn.passage import plan_batches
 from twinlens.lenses.ffn.tokens import encode_prompts
 from twinlens.lenses.ffn.trace import trace
 from twinlens.models.batching import in_batches
-from twinlens.models.kernels import cpu_kernels
+from twinlens.models.kernels import use_cpu_kernels
 
 
 def extract(
@@ -48,5 +48,5 @@ def extract(
         return answers, layers
 
     groups, size = plan_batches(anatomy, ids, max_new_tokens, memory_gb)
-    with cpu_kernels(model):
-        yield from in_batches(run, groups, size, "Extracting")
+    use_cpu_kernels(model)
+    yield from in_batches(run, groups, size, "Extracting")

@@ -1,0 +1,42 @@
+"""Choosing how a private copy of a model computes attention."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+
+GROUPED = "twinlens_grouped_sdpa"
+
+
+def use_grouped_attention(model: Any) -> None:
+    """On a CPU, let heads read their shared keys in place, where Transformers copies them."""
+    config = model.config.get_text_config()
+    key_heads = getattr(config, "num_key_value_heads", None)
+    shares_keys = key_heads and key_heads < config.num_attention_heads
+    if shares_keys and model.device.type == "cpu" and config._attn_implementation == "sdpa":
+        config._attn_implementation = GROUPED
+
+
+def use_eager_attention(model: Any) -> None:
+    """The only kind that returns its attention weights."""
+    model.config._attn_implementation = "eager"
+
+
+def _grouped_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if attention_mask is None or options.get("softcap") is not None:
+        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
+    attended = nn.functional.scaled_dot_product_attention(
+        query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=True
+    )
+    return attended.transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register(GROUPED, _grouped_attention)
+AttentionMaskInterface.register(GROUPED, AttentionMaskInterface()["sdpa"])

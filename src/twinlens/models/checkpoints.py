@@ -1,0 +1,125 @@
+"""Reading a model's files, and refusing those that Transformers would fill in by itself."""
+
+import json
+import re
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError, safe_open
+
+from twinlens.errors import TwinlensError
+from twinlens.models import logic_transformer  # noqa: F401 (registers its architecture)
+from twinlens.models.devices import placement_arguments
+from twinlens.models.hub import base_of_adapter, commit_of, fetch_model
+from twinlens.models.unwrapping import refuse_unless_in_weights
+
+Accept = Callable[[Any], object]  # raises on a config that it does not support
+LOADING_ERRORS = (OSError, ValueError, ImportError, RuntimeError, SafetensorError)
+UNEMBEDDING = re.compile(r"(lm_head|embed_out|proj_out)\.")
+
+
+def read_checkpoint(
+    name: str | Path,
+    accept: Accept,
+    device: str,
+    dtype: torch.dtype | None,
+    revision: str | None,
+    allow_pickle: bool,
+) -> tuple[Any, Any]:
+    """The model and its tokenizer. An adapter comes on its base model, unmerged."""
+    folder = fetch_model(name, revision, allow_pickle)
+    base = base_of_adapter(folder, allow_pickle)
+    try:
+        if base:
+            _check_adapter(name, folder)
+        config = transformers.AutoConfig.from_pretrained(base or folder, trust_remote_code=False)
+        config.name_or_path = str(name)
+        accept(config)
+        has_own_tokenizer = not base or (folder / "tokenizer_config.json").exists()
+        tokenizer = _read_tokenizer(name, folder if has_own_tokenizer else base or folder, config)
+        model = _read_weights(name, base or folder, config, device, dtype)
+        model.name_or_path = str(name)
+        model.config._commit_hash = commit_of(name, folder)
+        return (_with_adapter(model, folder) if base else model), tokenizer
+    except LOADING_ERRORS as error:
+        raise TwinlensError(f"Cannot load {name}: {str(error).strip().splitlines()[0]}") from error
+
+
+def _read_tokenizer(name: str | Path, folder: Path, config: Any) -> Any:
+    speech = config.model_type == "whisper"
+    loader = transformers.AutoProcessor if speech else transformers.AutoTokenizer
+    missing = TwinlensError(
+        f"{name} has no tokenizer: tokenizer.json is missing. "
+        "Save it beside the model, with `tokenizer.save_pretrained`."
+    )
+    try:
+        processor = loader.from_pretrained(folder, trust_remote_code=False)
+    except (ValueError, TypeError) as error:
+        if (folder / "tokenizer.json").exists():
+            raise
+        raise missing from error
+    # Without its files, Transformers makes a tokenizer that knows only the special tokens.
+    files = getattr(processor, "tokenizer", processor).vocab_files_names.values()
+    if files and not any((folder / file).exists() for file in (*files, "tokenizer.json")):
+        raise missing
+    return processor
+
+
+def _read_weights(
+    name: str | Path, folder: Path, config: Any, device: str, dtype: torch.dtype | None
+) -> Any:
+    if dtype is None:
+        keeps_half = device != "cpu" and config.dtype == torch.bfloat16
+        dtype = torch.bfloat16 if keeps_half else torch.float32
+    _require_unembedding(name, folder)
+    model, report = _model_class(config).from_pretrained(
+        folder,
+        dtype=dtype,
+        trust_remote_code=False,
+        output_loading_info=True,
+        **placement_arguments(device),
+    )
+    if report["missing_keys"]:
+        raise TwinlensError(f"{name} lacks weights, such as {min(report['missing_keys'])}.")
+    if any(weight.device.type != torch.device(device).type for weight in model.parameters()):
+        raise TwinlensError(f"{name} does not fit on the visible GPUs in {dtype}.")
+    return model
+
+
+def _model_class(config: Any) -> Any:
+    if config.model_type == "whisper":
+        return transformers.AutoModelForSpeechSeq2Seq
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
+
+
+def _require_unembedding(name: str | Path, folder: Path) -> None:
+    """Some families make up an untied unembedding that is missing, and do not report it."""
+    settings = json.loads((folder / "config.json").read_bytes())
+    files = list(folder.glob("*.safetensors"))
+    if settings.get("tie_word_embeddings", True) or not files:
+        return
+    for file in files:
+        with safe_open(file, "pt") as weights:
+            if any(map(UNEMBEDDING.search, weights.keys())):
+                return
+    raise TwinlensError(f"{name} lacks weights: it is untied, and has no lm_head.weight.")
+
+
+def _check_adapter(name: str | Path, folder: Path) -> None:
+    if not find_spec("peft"):
+        raise TwinlensError(f"{name} is a PEFT adapter. To load it, run `pip install peft`.")
+    import peft
+
+    refuse_unless_in_weights(peft.PeftConfig.from_pretrained(str(folder)))
+
+
+def _with_adapter(model: Any, folder: Path) -> Any:
+    import peft
+
+    return peft.PeftModel.from_pretrained(model, folder, torch_device="cpu").eval()

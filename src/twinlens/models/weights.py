@@ -1,0 +1,77 @@
+"""The matrix that a linear layer applies, however it is stored."""
+
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from twinlens.models.copying import private_copy
+from twinlens.models.inspection import is_plain_weight
+
+PROBE_ROWS = 2048
+
+
+def weight_of(layer: Any) -> Tensor:
+    """(outputs, inputs). Unless the layer is plain this makes a new matrix, so do not keep many."""
+    if _is_plain(layer):
+        return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    if _is_plain_lora(layer):
+        updates = [layer.get_delta_weight(name) for name in _active_loras(layer)]
+        return weight_of(layer.base_layer) + sum(updates)
+    return _probed(private_copy(layer, keep_hooks=False))
+
+
+def bias_of(layer: Any) -> Tensor:
+    """(outputs,), with zeros where the layer has none."""
+    if not _is_plain(layer):
+        return private_copy(layer, keep_hooks=False)(_zeros(layer, 1))[0]
+    return layer.weight.new_zeros(shape_of(layer)[0]) if layer.bias is None else layer.bias
+
+
+def shape_of(layer: nn.Module) -> tuple[int, int]:
+    """Its numbers of outputs and of inputs."""
+    for part in layer.modules():
+        if isinstance(part, Conv1D):
+            return part.nf, part.nx
+        if "in_features" in vars(part):
+            return vars(part)["out_features"], vars(part)["in_features"]
+    raise AttributeError(f"its {type(layer).__name__} is not a linear layer")
+
+
+def _is_plain(layer: Any) -> bool:
+    return type(layer) in (nn.Linear, Conv1D) and is_plain_weight(layer.weight)
+
+
+def _is_plain_lora(layer: Any) -> bool:
+    """Not DoRA or another variant, not switched off, and not merged already."""
+    if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
+        return False
+    return not (
+        layer.lora_variant or layer.disable_adapters or layer.merged or layer.fan_in_fan_out
+    )
+
+
+def _active_loras(layer: Any) -> list[str]:
+    return [name for name in layer.active_adapters if name in layer.lora_A]
+
+
+def _probed(layer: Any) -> Tensor:
+    """Feed it each unit vector. That reads any adapter and any quantised format as it is run."""
+    inputs = shape_of(layer)[1]
+    bias = layer(_zeros(layer, 1)).float()
+    columns = []
+    for start in range(0, inputs, PROBE_ROWS):
+        unit_vectors = _zeros(layer, min(PROBE_ROWS, inputs - start))
+        unit_vectors.diagonal(start).fill_(1)
+        columns.append(layer(unit_vectors).float() - bias)
+    return torch.cat(columns).T
+
+
+def _zeros(layer: nn.Module, rows: int) -> Tensor:
+    """An input in the layer's own precision, on its device."""
+    tensors = list(chain(layer.parameters(), layer.buffers()))
+    floats = [t.dtype for t in tensors if t.is_floating_point() and t.dtype.itemsize > 1]
+    dtype = floats[0] if floats else torch.float32
+    return torch.zeros(rows, shape_of(layer)[1], dtype=dtype, device=tensors[0].device)
