@@ -1,11 +1,14 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that nothing is lost: no input overwritten, and never half a file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from twinlens.errors import TwinlensError
+
+MODEL_FILES = (".safetensors", ".bin", ".json", ".model", ".spm", ".txt")
 
 
 @contextmanager
@@ -22,3 +25,58 @@ def atomic(path: str | Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise TwinlensError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def check_outputs(outputs: Mapping[str, Any], inputs: Iterable[Any] = ()) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output.
+
+    Args:
+        outputs: Paths by the name of their argument. None is skipped.
+        inputs: What the call reads. Whatever is no file's or folder's path is skipped, so prompts
+            and a loaded model may be among them. A folder is a model's, and stands for its files.
+    """
+    taken: dict[object, str] = {}
+    for name, path in outputs.items():
+        if path is None:
+            continue
+        _check_writable(name, path)
+        if (identity := _identity(path)) in taken:
+            raise TwinlensError(f"{taken[identity]} and {name} both name {path}. Change one.")
+        taken[identity] = name
+    if not any(Path(outputs[name]).exists() for name in taken.values()):
+        return
+    for file in _files_among(inputs):
+        if name := taken.get(_identity(file)):
+            raise TwinlensError(f"{name} would overwrite the input {file}. Name another file.")
+
+
+def _check_writable(name: str, path: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise TwinlensError(f"{name} must be a file's path, not {path!r}.")
+    try:
+        folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
+        writable = not Path(path).is_dir() and folder.is_dir() and os.access(folder, os.W_OK)
+    except (OSError, StopIteration) as error:
+        raise TwinlensError(f"Cannot write {path}: {error}") from error
+    if not writable:
+        raise TwinlensError(f"Cannot write {path}: it is a folder, or {folder} takes no new files.")
+
+
+def _identity(path: str | os.PathLike) -> object:
+    """The same for every path to one file, through links of either kind."""
+    resolved = Path(path).resolve()
+    if not resolved.exists():
+        return resolved
+    status = resolved.stat()
+    return status.st_dev, status.st_ino
+
+
+def _files_among(inputs: Iterable[Any]) -> Iterator[Path]:
+    # Unlike Path's, these tests are false, and do not raise, for a prompt too long to be a path.
+    for given in inputs:
+        if not isinstance(given, str | os.PathLike):
+            continue
+        if os.path.isdir(given):  # noqa: PTH112
+            yield from (file for file in Path(given).iterdir() if file.suffix in MODEL_FILES)
+        elif os.path.isfile(given):  # noqa: PTH113
+            yield Path(given)

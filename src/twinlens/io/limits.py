@@ -1,0 +1,31 @@
+"""How large each thing that a user sets or brings may be. `docs/files.md` lists these."""
+
+INPUTS = 10_000_000  # in one call
+INPUT_CHARACTERS = 1_000_000
+FILE_BYTES = 2 * 10**9  # a table or list of inputs, which is read whole
+CLIP_SECONDS = 30
+CLIP_CHANNELS = 16
+LOWEST_SAMPLE_RATE = 1_000
+HIGHEST_SAMPLE_RATE = 768_000
+
+# Tokens in one input, for a model whose config states no limit.
+PROMPT_TOKENS = 32_768  # decoder-only, such as BLOOM
+ENCODER_TOKENS = 8_192  # such as T5, whose position bias grows with the square of the length
+
+# The highest value of each whole-number argument. A model may allow less.
+HIGHEST = {
+    "batch_size": 1_000_000,
+    "depth": 16,
+    "edges": 1_000,
+    "encoder_layer": 1_000,
+    "k": 1_000_000,
+    "layer": 1_000,
+    "layers": 1_000,
+    "max_new_tokens": 32_768,
+    "min_votes": 1_000_000,
+    "num_beams": 256,
+    "positions": 10_000_000,
+    "resamples": 100_000,
+    "seed": 2**63 - 1,
+    "top": 1_000_000,
+}
