@@ -1,20 +1,20 @@
 """Each stage or category's place in the palette, so that it has one colour everywhere."""
 
 from twinlens.lenses.ffn.stage_names import STAGES
-from twinlens.studies.capitals.types import TYPES as RESPONSES
-from twinlens.studies.logic.categories import LOCALITIES, OUTCOMES
-from twinlens.studies.speech.types import TYPES as SPEECH_TYPES
 
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = range(10)
 
-PLACES = {
+PLACES = dict(zip(STAGES, (BLUE, ORANGE, GREEN, GREY), strict=True)) | {
     name: place
-    for names, places in (
-        (STAGES, (BLUE, ORANGE, GREEN, GREY)),
-        (RESPONSES, (GREEN, SKY, BLUE, ORANGE, PURPLE, GREY, YELLOW)),
-        (OUTCOMES, (GREEN, SKY, RED, YELLOW, GREY)),
-        (LOCALITIES, (GREEN, BLUE, SKY, GREY)),
-        (SPEECH_TYPES, (GREEN, SKY, RED, ORANGE, PURPLE, GREY)),
-    )
-    for name, place in zip(names, places, strict=True)
+    for place, names in {
+        GREEN: ("correct", "correct (syntax)", "right"),
+        SKY: ("other city", "correct (semantics)", "local in one part", "partly right"),
+        BLUE: ("country name", "local in both parts"),
+        ORANGE: ("repetition", "repeating"),
+        PURPLE: ("tautology", "one word"),
+        RED: ("incorrect", "unrelated"),
+        YELLOW: ("miscellaneous", "irrelevant variables"),
+        GREY: ("empty", "bad format", "other"),
+    }.items()
+    for name in names
 }

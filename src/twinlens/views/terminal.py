@@ -1,6 +1,8 @@
 """A lens's table, laid out for a terminal."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from rich import box
@@ -9,49 +11,61 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from twinlens.lenses.ffn.stage_names import LATENT, SELF_EMPHASIS, SEMANTIC
+from twinlens.views.kinds import has, variants
+from twinlens.views.rows import prepared
+from twinlens.views.worded import NUMBERS, worded
+from twinlens.views.wording import printable
 
 STYLES = {LATENT: "blue", SEMANTIC: "yellow", SELF_EMPHASIS: "green"}
 SHOWN_WHEN_SAVED = 3
 PIPE_WIDTH = 200
 
 
-def print_layers(table: pd.DataFrame, inputs: Sequence[str], saved_to: str | None) -> None:
+def print_layers(
+    table: pd.DataFrame, inputs: Sequence[Any] | None = None, saved_to: str | Path | None = None
+) -> None:
+    """Print every item, or only the first few if the table was saved."""
     console = Console()
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    for item, rows in table.groupby("item"):
-        if saved_to and item >= SHOWN_WHEN_SAVED:
-            break
-        for line in inputs[item].split("\n"):
-            console.print(_text(line, "bold"))
-        if spelled := table.attrs.get("target_text"):
-            console.print(_text(f"Target token: {spelled[rows['target'].iloc[0]]!r}"))
-        console.print(_ffn_table(rows) if "tokens" in rows else _decoder_table(rows))
+    rows = prepared(table, inputs)
+    rows["variant"] = variants(rows)
+    if "item" not in rows:
+        console.print(_table(worded(rows)))
+    else:
+        items = rows["item"].unique()
+        shown = rows[rows["item"].isin(items[:SHOWN_WHEN_SAVED])] if saved_to else rows
+        for _, own in shown.groupby("item"):
+            for line in str(own["input"].iloc[0]).split("\n"):
+                console.print(_text(line, "bold"))
+            if target := _target(own):
+                console.print(_text(target))
+            console.print(_table(worded(own)))
     if saved_to:
-        console.print(_text(f"Wrote {len(table)} rows for {len(inputs)} input(s) to {saved_to}"))
+        count = f" for {len(items)} input(s)" if "item" in rows else ""
+        console.print(_text(f"Wrote {len(table)} rows{count} to {saved_to}"), soft_wrap=True)
 
 
-def _ffn_table(rows: pd.DataFrame) -> Table:
-    stage = ["stage"] if "stage" in rows else []
-    numbers = (Column(name, justify="right") for name in ("layer", "FFN logits"))
-    table = Table(*numbers, Column("top tokens", overflow="fold"), *stage, box=box.SIMPLE_HEAD)
-    for row in rows.to_dict("records"):
-        label = row["stage"] if stage and pd.notna(row["stage"]) else ""
-        tokens = _text("  ".join(token.replace(" ", "·") for token in row["tokens"]))
-        cells = str(row["layer"]), f"{row['contribution']:+.2f}", tokens, *[label] * len(stage)
-        table.add_row(*cells, style=STYLES.get(label))
-    return table
+def _target(rows: pd.DataFrame) -> str:
+    if not has(rows, "target_text") or rows["target_text"].nunique() > 1:
+        return ""
+    line = f"Target token: {rows['target_text'].dropna().iloc[0]!r}"
+    if has(rows, "contrast_text"):
+        line += f", rather than {rows['contrast_text'].dropna().iloc[0]!r}"
+    return line
 
 
-def _decoder_table(rows: pd.DataFrame) -> Table:
-    table = Table(
-        Column("layer", justify="right"), Column("output", overflow="fold"), box=box.SIMPLE_HEAD
-    )
-    for row in rows.itertuples():
-        table.add_row(str(row.layer), _text(row.output).append(" […]" * row.truncated, "dim"))
+def _table(words: pd.DataFrame) -> Table:
+    columns = [
+        Column(head, justify="right" if head in NUMBERS else "left", overflow="fold")
+        for head in words.columns
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in words.to_dict("records"):
+        table.add_row(*map(_text, row.values()), style=STYLES.get(row.get("stage")))
     return table
 
 
 def _text(text: str, style: str = "") -> Text:
     """Never markup, and never a control code."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)

@@ -1,0 +1,1 @@
+"""The layer explorer: one item at a time, through every layer."""

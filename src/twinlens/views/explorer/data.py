@@ -1,0 +1,88 @@
+"""Examples as the compact data that the explorer's script draws."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from jinja2.utils import htmlsafe_json_dumps
+
+from twinlens.views.colours import PLACES
+from twinlens.views.kinds import has, in_depth_order, variants
+from twinlens.views.wording import short_names
+
+# Named here, so that editing one rebuilds the report.
+PARTS = "explorer.html", "explorer.css", "text.js", "search.js", "layers.js", "controls.js"
+COLUMNS = (
+    *("prompt", "reference", "source", "answer", "explained", "contrasted", "right"),
+    *("place", "position", "token", "variant", "label"),
+    *("output", "truncated", "score", "reference_logprob"),
+    *("tokens", "scores", "rank", "probability", "experts"),
+    *("contribution", "centred_contribution", "attention_contribution"),
+    "cross_attention_contribution",
+)
+PACKED_FROM = 1_000_000  # characters of JSON
+
+
+def explorer_data(
+    examples: Mapping[str, pd.DataFrame], palette: str = "colorblind"
+) -> dict[str, str] | None:
+    """What explorer.html needs, from each study's examples. None if there are none."""
+    groups = [
+        {"study": study, "model": str(model), "data": str(dataset), **_group(rows)}
+        for study, table in examples.items()
+        if len(table)
+        for (model, dataset), rows in table.groupby(["model", "dataset"], sort=False, dropna=False)
+    ]
+    if not groups:
+        return None
+    shades = sns.color_palette(palette, 10).as_hex()
+    data = {"groups": groups, "colours": {name: shades[place] for name, place in PLACES.items()}}
+    text = htmlsafe_json_dumps(data, ensure_ascii=False, separators=(",", ":"))
+    if len(text) < PACKED_FROM:
+        return {"type": "application/json", "text": text}
+    packed = gzip.compress(text.encode(), compresslevel=6, mtime=0)
+    return {"type": "application/gzip", "text": base64.b64encode(packed).decode()}
+
+
+def _group(rows: pd.DataFrame) -> dict[str, Any]:
+    """One model's items of one dataset. What holds for a whole item is stored once."""
+    rows = rows.reset_index(drop=True)
+    if "variant" not in rows:
+        rows["variant"] = variants(rows)
+    names = list(rows["variant"].unique())
+    rows = in_depth_order(rows)
+    if has(rows, "score") and not pd.api.types.is_numeric_dtype(rows["score"]):
+        rows = rows.drop(columns="score")
+    by_item = rows.groupby("item")
+    present = [column for column in COLUMNS if has(rows, column)]
+    constant = [
+        column
+        for column in present
+        if column not in ("tokens", "scores") and by_item[column].nunique(dropna=False).max() == 1
+    ]
+    varying = [column for column in present if column not in constant]
+
+    firsts = rows.drop_duplicates("item").sort_values("item")
+    titles = firsts["name"] if has(firsts, "name") else short_names(list(firsts["prompt"]))
+    items = _plain(firsts[constant].assign(id=firsts["item"].astype(str), name=titles), "records")
+    cells = _plain(rows[varying], "values")
+    for item, key in zip(items, firsts["item"], strict=True):
+        item["rows"] = [cells[place] for place in by_item.indices[key]]
+    return {
+        "items": items,
+        "columns": varying,
+        "variants": names,
+        "outOf": int(rows["out_of"].iloc[0]) if "out_of" in rows else len(items),
+        **{key: str(rows[key].dropna().iloc[0]) for key in ("metric", "rule") if has(rows, key)},
+    }
+
+
+def _plain(table: pd.DataFrame, orient: Any) -> list[Any]:
+    """With None for what is missing, lists for arrays, and short numbers."""
+    if table.columns.empty:
+        return [[] for _ in table.index]
+    return json.loads(table.to_json(orient=orient, double_precision=4, default_handler=str))

@@ -1,0 +1,100 @@
+"""Tokens, inputs and numbers as short text in which nothing is invisible."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import Any
+
+import pandas as pd
+
+NAME_LENGTH = 70
+EMPTY = "(empty)"
+CAPPED = " […]"
+
+
+def token(text: str) -> str:
+    """A space is a dot, and a token without text is ∅."""
+    return text.replace(" ", "·").replace("\n", "↵").replace("\t", "⇥") or "∅"
+
+
+def tokens(texts: Iterable[str]) -> str:
+    return "  ".join(map(token, texts))
+
+
+def output(text: str, truncated: Any = False) -> str:
+    """A model's output. `[…]` marks one that was cut at the cap on new tokens."""
+    shown = text if text.strip() else token(text) if text else EMPTY
+    return shown + CAPPED if pd.notna(truncated) and truncated else shown
+
+
+def ending(text: str, length: int = NAME_LENGTH) -> str:
+    """The end of a prompt on one line, since that is what the model continues."""
+    line = text.replace("\n", " ↵ ")
+    return line if len(line) <= length else "…" + line[1 - length :]
+
+
+def short_names(prompts: list[str], length: int = NAME_LENGTH) -> list[str]:
+    """Names that tell prompts apart: of a long one, the end of the part that others lack."""
+    if len(set(prompts)) < 2:
+        return [ending(prompt, length) for prompt in prompts]
+    backwards = zip(*map(reversed, prompts), strict=False)
+    shared_end = len(list(takewhile(lambda letters: len(set(letters)) == 1, backwards)))
+    dropped = max(0, shared_end - length // 3)
+    return [
+        ending(prompt[:-dropped] + "…" if dropped and len(prompt) > length else prompt, length)
+        for prompt in prompts
+    ]
+
+
+def explained(row: pd.Series) -> str:
+    """What a row's numbers are about, such as "·Paris rather than ·Rome"."""
+    parts = []
+    for column in ("target", "contrast"):
+        if isinstance(text := row.get(f"{column}_text"), str):
+            parts.append(token(text))
+        elif pd.notna(row.get(column)):
+            parts.append(f"token {int(row[column])}")
+    return " rather than ".join(parts)
+
+
+def heading(row: pd.Series, length: int = NAME_LENGTH) -> str:
+    """An item's input, with its target if it has one."""
+    target = explained(row)
+    return ending(row["input"], length) + (f" → {target}" if target else "")
+
+
+def chain_source(row: Any) -> str:
+    """The unit, head or embedding that an edge of the chain comes from."""
+    if row.kind not in ("unit", "head"):
+        return str(row.kind)
+    if pd.isna(row.source):
+        return f"all other {row.kind}s"
+    expert = getattr(row, "expert", None)
+    within = f"expert {int(expert)}, " if pd.notna(expert) else ""
+    return f"layer {int(row.source_layer)}, {within}{row.kind} {int(row.source)}"
+
+
+def experts(of_units: Iterable[Any], most: int = 4) -> str:
+    """The experts that a layer's critical units belong to, the largest unit's first."""
+    names = ["shared" if expert == -1 else str(expert) for expert in dict.fromkeys(of_units)]
+    return ", ".join(names[:most] + ["…"] * (len(names) > most))
+
+
+def as_list(cell: Any) -> list[Any]:
+    """A cell of a list column, which is missing in rows that were joined from another table."""
+    return list(cell) if pd.api.types.is_list_like(cell) else []
+
+
+def number(value: Any) -> str:
+    """Three significant digits, with no exponent at any usual size. A dash is a missing value."""
+    if pd.isna(value):
+        return "–"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def interval(low: Any, high: Any) -> str:
+    return "–" if pd.isna(low) and pd.isna(high) else f"{number(low)} to {number(high)}"
+
+
+def printable(text: str) -> str:
+    """With an escape for each control code and invisible character."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

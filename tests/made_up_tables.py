@@ -1,0 +1,128 @@
+"""Made-up tables in the shape of each public call's, so that views are tested with no model."""
+
+import pandas as pd
+
+from twinlens.io.description import described
+
+PROMPT = "The Eiffel Tower is in"
+WORDS = [" Paris", " France", "\n", "$x$", " tower"]
+
+
+def _described(rows, lens, **settings):
+    table = pd.DataFrame(rows)
+    items = table["item"].max() + 1 if "item" in table else 0
+    inputs = [PROMPT, *(f"Prompt number {item}" for item in range(1, items))]
+    about = {"model": "tiny", "revision": None, "settings": settings, "inputs": inputs}
+    return described(table, lens=lens, target_text={7: " Paris", 8: " Rome"}, **about)
+
+
+def _places(items, positions):
+    at = [{"position": place, "token": f" w{place}"} for place in range(positions)] or [{}]
+    return [
+        {"item": item, **own, "layer": layer, "target": 7}
+        for item in range(items)
+        for own in at
+        for layer in range(4)
+    ]
+
+
+def ffn(items=1, positions=0, reading="span", **columns):
+    rows = [
+        place
+        | {"contribution": 2.0 - place["layer"] + place["item"], "tokens": WORDS}
+        | {"scores": [5.0, 4.0, 3.0, 2.0, 1.0], "units": [3, 1]}
+        | {"centred_contribution": 0.5 * place["layer"], "attention_contribution": 0.25}
+        | columns
+        for place in _places(items, positions)
+    ]
+    return _described(rows, "ffn_lens", reading=reading)
+
+
+def logit(items=1, positions=0):
+    rows = [
+        place
+        | {"rank": 10 ** (3 - place["layer"]), "probability": place["layer"] / 4, "tokens": WORDS}
+        for place in _places(items, positions)
+    ]
+    return _described(rows, "logit_lens")
+
+
+def decoder(outputs=("", "the the the", "Nice", "Paris"), items=1, tuned=False):
+    rows = [
+        {"item": item, "layer": layer, "output": output, "truncated": output == "the the the"}
+        for item in range(items)
+        for layer, output in enumerate(outputs)
+    ]
+    return _described(rows, "decoder_lens", tuned=tuned)
+
+
+def raw_and_tuned(items=1):
+    raw = decoder(items=items).assign(lens="raw", reference_logprob=[-9, -7, -4, -1] * items)
+    tuned = decoder(("a", "Lyon", "Paris", "Paris"), items)
+    tuned = tuned.assign(lens="tuned", reference_logprob=[-6, -3, -2, -1] * items)
+    return pd.concat([raw, tuned])
+
+
+def sublayers():
+    table = decoder(("", "a", "b", "Nice", "Paris"))
+    return table.assign(layer=[0, 1, 1, 2, 2], site=["embedding", *["attention", "ffn"] * 2])
+
+
+def ablation(items=1):
+    row = {"target": 7, "units_ablated": 9, "prediction": " London", "random_prediction": " Paris"}
+    row |= {"logit_before": 5.0, "logit_after": 2.0, "random_logit_after": 4.9}
+    row |= {"probability_before": 0.4, "probability_after": 0.05, "random_probability_after": 0.38}
+    row |= {"rank_before": 1, "rank_after": 4, "random_rank_after": 1}
+    return _described([{"item": item, **row} for item in range(items)], "ablate")
+
+
+def chain():
+    edges = [
+        (1, 3, "unit", 2, 41, None, 0.5, WORDS),
+        (1, 3, "unit", None, None, None, 0.25, []),
+        (1, 3, "head", 1, 5, 2, 0.375, [" Tower"]),
+        (1, 3, "embedding", None, None, None, -0.125, [" in"]),
+        (2, 2, "unit", 0, 6, None, 0.75, WORDS[:2]),
+        (2, 2, "head", None, None, None, 0.25, []),
+    ]
+    names = "step", "layer", "kind", "source_layer", "source", "source_position", "share", "tokens"
+    rows = [{"item": 0, **dict(zip(names, edge, strict=True)), "target": 7} for edge in edges]
+    return _described(rows, "ffn_chain")
+
+
+def scores():
+    rows = [
+        {
+            "lens": lens,
+            "layer": layer,
+            "score": score,
+            "low": score - 2,
+            "high": score + 2,
+            "count": 30,
+        }
+        for lens, own in (("raw", (5, 8, 40)), ("tuned", (20, 30, 40)))
+        for layer, score in enumerate(own)
+    ]
+    return _described(rows, "score", metric="chrf")
+
+
+EVERY_KIND = {
+    "ffn": ffn,
+    "contrast": lambda: ffn(items=2, contrast=8),
+    "stages": lambda: ffn().assign(stage=["Latent Translation", None, "Other", "Self Emphasis"]),
+    "experts": lambda: ffn(experts=[0, 2], cross_attention_contribution=1.0),
+    "positions": lambda: ffn(positions=3),
+    "readings": lambda: pd.concat([ffn().assign(reading="span"), logit().assign(reading="logit")]),
+    "unnamed join": lambda: pd.concat([ffn(), ffn(reading="erasure")]),
+    "many ffn": lambda: ffn(items=5),
+    "logit": logit,
+    "logit positions": lambda: logit(positions=2),
+    "decoder": decoder,
+    "sublayers": sublayers,
+    "tuned": raw_and_tuned,
+    "many decoder": lambda: raw_and_tuned(items=4),
+    "ablation": lambda: ablation(2),
+    "many ablations": lambda: ablation(13),
+    "chain": chain,
+    "scores": scores,
+}
