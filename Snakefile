@@ -14,11 +14,14 @@ report: "workflow/report/workflow.rst"
 
 include: "workflow/rules/common.smk"
 include: "workflow/rules/fetch.smk"
-include: "workflow/rules/ffn.smk"
-include: "workflow/rules/capitals.smk"
-include: "workflow/rules/logic.smk"
-include: "workflow/rules/translation.smk"
-include: "workflow/rules/speech.smk"
+
+
+for study in STUDIES:
+
+    include: f"workflow/rules/{study}.smk"
+
+
+include: "workflow/rules/figures.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -1,5 +1,5 @@
 from twinlens.metrics.alignment import align
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.translation.corpus import pairs_to_align
 
 with current_job() as job:

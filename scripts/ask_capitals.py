@@ -1,5 +1,5 @@
 from twinlens.datasets.countries import read_countries
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.capitals.items import questions
 
 with current_job() as job:

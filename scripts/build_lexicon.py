@@ -1,5 +1,5 @@
 from twinlens.datasets.lexicon import build_lexicon
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     dictionaries = dict(zip(job.params.languages, job.input.muse, strict=True))

@@ -1,7 +1,7 @@
 from transformers import AutoTokenizer
 
-from twinlens.pipeline.job import current_job
-from twinlens.studies.decoding import decode_shard
+from twinlens.pipeline.running import current_job
+from twinlens.pipeline.decoding import decode_shard
 
 with current_job() as job:
     items = job.shard()

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from twinlens.lenses.decoder.families import family_of
 from twinlens.models.loading import Placement, opened
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.logic.decoding import decode, decode_checkpoints, decode_noise
 
 with current_job() as job, opened(job.input.model, family_of, Placement(job.params.device)) as pair:

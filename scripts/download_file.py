@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from twinlens.datasets.download import download
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     url, sha256 = job.params.source

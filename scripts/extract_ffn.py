@@ -1,6 +1,6 @@
 from twinlens.lenses.ffn.families import family_of
 from twinlens.models.loading import Placement, opened
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.extraction import extract
 
 with (

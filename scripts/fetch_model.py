@@ -1,7 +1,7 @@
 import json
 
 from twinlens.models.hub import describe_model
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     about = describe_model(**job.params.source, allow_pickle=job.config["allow_pickle"])

@@ -1,4 +1,4 @@
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.labelling import label_stages
 from twinlens.studies.ffn.variants import LENS
@@ -10,6 +10,7 @@ with current_job() as job:
     )
     rule = job.params.min_votes, job.params.seed
     tokens = readings[readings["reading"] == LENS].drop(columns="reading")
+    lens = layers.merge(tokens, on=["item", "layer"], validate="one_to_one")
     job.write("judged", items)
-    job.write("lens", layers.merge(tokens).sort_values(["item", "layer"]))
+    job.write("lens", lens.sort_values(["item", "layer"]))
     job.write("stages", label_stages(items, layers, readings, job.read("lexicon"), *rule))

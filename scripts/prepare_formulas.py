@@ -1,4 +1,4 @@
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.logic.items import training_set
 
 with current_job() as job:

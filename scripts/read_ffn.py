@@ -1,7 +1,7 @@
 from twinlens.io.tables import read_batches
 from twinlens.lenses.ffn.families import family_of
 from twinlens.models.loading import Placement, opened
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.readings import ITEMS_AT_ONCE, read_layers
 

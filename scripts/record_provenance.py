@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from twinlens.pipeline.job import current_job
-from twinlens.views.report.provenance import provenance
+from twinlens.pipeline.running import current_job
+from twinlens.pipeline.provenance import provenance
 
 with current_job() as job:
     results = Path(job.output.provenance).parent

@@ -1,5 +1,5 @@
 from twinlens.datasets.speech import read_common_voice, read_hub_copy, read_manifest
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.speech.items import sample_clips
 
 with current_job() as job:

@@ -1,6 +1,6 @@
 from twinlens.datasets.flores import read_flores
 from twinlens.io.inputs import read_columns
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.translation.items import sample_sentences
 
 with current_job() as job:

@@ -1,6 +1,6 @@
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.wordnet import read_foreign_senses
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.items import muse_entries, own_entries, prompted_items
 
 with current_job() as job:

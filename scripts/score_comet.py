@@ -1,9 +1,9 @@
 from pathlib import Path
 
 from twinlens.metrics.comet import comet_scores
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
-    rows = job.read("item_list").merge(job.read("outputs"))
+    rows = job.outputs_with_items()
     scores = comet_scores(rows, Path(job.model["folder"]))
     job.write("comet", scores.assign(**dict(job.wildcards.items())))

@@ -1,4 +1,4 @@
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.logic.scoring import score
 from twinlens.text.formulas import parse_assignment
 

@@ -1,4 +1,4 @@
-from twinlens.pipeline.job import current_job
+from twinlens.pipeline.running import current_job
 from twinlens.studies.translation.reordering import delta_ted
 
 with current_job() as job:

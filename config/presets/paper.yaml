@@ -1,6 +1,7 @@
 # Both papers at their own sizes, on GPUs.
 # NLLB and COMET are published as pickles, so this preset needs allow_pickle=true.
 device: cuda
+examples: 200
 
 ffn:
   models: [llama-3.1-8b, qwen2.5-14b, gemma-3-12b]

@@ -16,7 +16,7 @@ from twinlens.studies.ffn.items import muse_entries, own_entries, prompted_items
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.labelling import label_stages
 from twinlens.studies.ffn.readings import read_layers
-from twinlens.studies.ffn.summary import summarise
+from twinlens.studies.ffn.summary import summarise_runs
 from twinlens.studies.ffn.tables import Results
 from twinlens.studies.ffn.uncertainty import uncertainty
 from twinlens.views.saving import save_figures
@@ -109,7 +109,7 @@ def test_the_summary_and_its_figures(study, staged, harm, tmp_path):
     results = Results(
         *(table.assign(dataset="words") for table in (judged, lens, stages, subspaces, harm))
     )
-    tables = summarise({("tiny", "words"): results}, 4, 0, 20)
+    tables = summarise_runs({("tiny", "words"): results}, 4, 0, 20)
 
     overall = tables["overall"].set_index("measure")["value"]
     assert overall["accuracy"] == 9 / 10  # two of the twelve words are kept for shots

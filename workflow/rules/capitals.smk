@@ -1,6 +1,9 @@
+capitals = plan.studies["capitals"]
+
+
 rule ask_capitals:
     input:
-        countries=lambda wildcards: data.countries(),
+        countries=lambda wildcards: capitals.countries(),
     output:
         item_list=f"{RESULTS}/capitals/items.parquet",
     log:
@@ -34,7 +37,7 @@ rule decode_capitals:
     params:
         **plan.model_params(),
         code=plan.code("decode_capitals"),
-        decoding=plan.settings("capitals", "max_new_tokens", "num_beams"),
+        decoding=settings.capitals.pick("max_new_tokens", "num_beams"),
     script:
         "../../scripts/decode_capitals.py"
 
@@ -42,7 +45,7 @@ rule decode_capitals:
 rule score_capitals:
     input:
         item_list=rules.ask_capitals.output.item_list,
-        cities=data.cities(),
+        cities=capitals.cities(),
         outputs=shards_of(rules.decode_capitals.output.outputs, "capitals"),
         splits=shards_of(rules.decode_capitals.output.splits, "capitals"),
     output:
@@ -71,29 +74,6 @@ rule summarise_capitals:
     conda:
         plan.env("analysis")
     params:
-        code=plan.code("summarise_capitals"),
-        examples=settings.examples,
+        **summary_params("capitals"),
     script:
-        "../../scripts/summarise_capitals.py"
-
-
-rule draw_capitals:
-    input:
-        **parquets(rules.summarise_capitals),
-    output:
-        figures_of("capitals"),
-    log:
-        plan.log("draw_capitals"),
-    localrule: True
-    conda:
-        plan.env("analysis")
-    params:
-        code=plan.code("draw_capitals"),
-        style=settings.figures.model_dump(),
-    script:
-        "../../scripts/draw_capitals.py"
-
-
-rule capitals:
-    input:
-        rules.draw_capitals.output,
+        "../../scripts/summarise.py"

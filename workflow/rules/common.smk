@@ -1,10 +1,11 @@
 import sys
 
 from twinlens import TwinlensError
-from twinlens.views.report.texts import figure_captions
+from twinlens.pipeline import internals
 from twinlens.pipeline.code import isolated_import_path
 from twinlens.pipeline.plan import Plan
-from twinlens.pipeline.preflight import check_metrics
+from twinlens.pipeline.progress import show_progress
+from twinlens.studies.registry import STUDIES
 
 
 def or_exit(function, *args):
@@ -15,15 +16,12 @@ def or_exit(function, *args):
         sys.exit(f"twinlens: {error}")
 
 
-plan = or_exit(
-    Plan,
-    config,
-    Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1],
-)
-settings, data, RESULTS = plan.config, plan.data, plan.results
-DATA_FILES = or_exit(data.all_files, settings.studies)
+plan = or_exit(Plan, config, internals.folder_of_rules(workflow).parents[1])
+settings, RESULTS = plan.config, plan.results
+DATA_FILES = or_exit(plan.data_files)
 MODEL = f"{RESULTS}/models/{{model}}.json"
-config.update(settings.model_dump(), captions=figure_captions())
+config.update(settings.model_dump(), captions=plan.captions())
+show_progress(RESULTS, dry_run=internals.keeps_own_output(workflow))
 
 # Environments hold dependencies only: every job imports the source that launched the run.
 SOURCE = isolated_import_path(Path(".snakemake/twinlens"))
@@ -41,16 +39,8 @@ wildcard_constraints:
 
 
 onstart:
-    if workflow.local_exec:
-        # The limiter adds a repeating timer for each finished job, and soon takes up a core.
-        workflow.scheduler.job_rate_limiter = None
-    if not workflow.remote_exec:
-        rules_to_run = {job.rule.name for job in workflow.dag.needrun_jobs()}
-        in_conda = any(
-            method.name == "CONDA"
-            for method in workflow.deployment_settings.deployment_method
-        )
-        or_exit(check_metrics, plan, rules_to_run, in_conda)
+    internals.spare_the_scheduler(workflow)
+    or_exit(plan.check_tools, internals.rules_to_run(workflow), internals.uses_conda(workflow))
 
 
 def shards_of(output, study):
@@ -76,16 +66,16 @@ def decoded(study):
     }
 
 
-def parquets(rule):
-    """A summary rule's tables by name, without their CSV copies."""
-    return {name: files[0] for name, files in rule.output.items()}
+def summary_params(study, **options):
+    """For scripts/summarise.py. `options` are the arguments of the study's `summarise`."""
+    return {
+        "code": plan.code("summarise", study),
+        "study": study,
+        "options": options | {"examples": settings.examples},
+    }
 
 
-def figures_of(study):
-    return report(
-        directory(f"{RESULTS}/{study}/figures"),
-        patterns=["{figure}.png"],
-        caption="../report/figure.rst",
-        category=study,
-        labels={"figure": "{figure}"},
-    )
+def tables_of(study):
+    """A study's summary tables by name, without their CSV copies."""
+    summary = getattr(rules, f"summarise_{study}")
+    return {name: files[0] for name, files in summary.output.items()}

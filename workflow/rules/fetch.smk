@@ -1,8 +1,8 @@
 rule download_file:
     output:
-        data.sources.downloads / "{folder}" / "{name}",
+        plan.sources.downloads / "{folder}" / "{name}",
     log:
-        data.sources.downloads / "logs" / "{folder}-{name}.log",
+        plan.sources.downloads / "logs" / "{folder}-{name}.log",
     wildcard_constraints:
         folder=r"\w+-[0-9a-f]{8}",
         name=r"[\w.-]+",
@@ -11,7 +11,7 @@ rule download_file:
     conda:
         plan.env("analysis")
     params:
-        source=lambda wildcards, output: data.sources.pending[Path(output[0])],
+        source=lambda wildcards, output: plan.sources.pending[Path(output[0])],
     script:
         "../../scripts/download_file.py"
 

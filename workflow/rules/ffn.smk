@@ -1,12 +1,11 @@
+ffn = plan.studies["ffn"]
 FFN = f"{RESULTS}/ffn/{{model}}/{{dataset}}"
-FFN_PAIRS = [
-    (model, dataset) for model in settings.ffn.models for dataset in data.word_sets
-]
+FFN_PAIRS = ffn.pairs()
 
 
 rule read_wordnet:
     input:
-        wordnet=lambda wildcards: data.sources.english_wordnet(),
+        wordnet=lambda wildcards: plan.sources.english_wordnet(),
     output:
         senses=f"{RESULTS}/ffn/senses.parquet",
         irregular=f"{RESULTS}/ffn/irregular.parquet",
@@ -23,7 +22,7 @@ rule read_wordnet:
 
 rule build_lexicon:
     input:
-        unpack(lambda wildcards: data.lexicon()),
+        unpack(lambda wildcards: ffn.lexicon()),
         senses=rules.read_wordnet.output.senses,
         irregular=rules.read_wordnet.output.irregular,
     output:
@@ -42,7 +41,7 @@ rule build_lexicon:
 
 rule sample_words:
     input:
-        unpack(lambda wildcards: data.words(wildcards.dataset)),
+        unpack(lambda wildcards: ffn.words(wildcards.dataset)),
         senses=rules.read_wordnet.output.senses,
     output:
         item_list=f"{RESULTS}/ffn/items/{{dataset}}.parquet",
@@ -53,8 +52,8 @@ rule sample_words:
         plan.env("analysis")
     params:
         code=plan.code("sample_words"),
-        word_set=lambda wildcards: data.word_sets[wildcards.dataset],
-        sampling=plan.settings("ffn", "items", "shots", "shot_sets"),
+        word_set=lambda wildcards: ffn.word_sets[wildcards.dataset],
+        sampling=settings.ffn.pick("items", "shots", "shot_sets"),
         vocabulary=settings.ffn.vocabulary,
         seed=settings.seed,
     script:
@@ -107,7 +106,7 @@ rule read_ffn:
     params:
         **plan.model_params(),
         code=plan.code("read_ffn"),
-        lens=plan.settings("ffn", "k", "keys", "top"),
+        lens=settings.ffn.pick("k", "keys", "top"),
         seed=settings.seed,
     script:
         "../../scripts/read_ffn.py"
@@ -190,32 +189,7 @@ rule summarise_ffn:
     resources:
         **plan.analysis_resources(12),
     params:
-        code=plan.code("summarise_ffn"),
-        pairs=FFN_PAIRS,
-        tuning_items=settings.ffn.tuning_items,
-        seed=settings.seed,
-        examples=settings.examples,
+        **summary_params("ffn", tuning_items=settings.ffn.tuning_items, seed=settings.seed),
+        labels={FFN.format(model=model, dataset=dataset): {"model": model, "dataset": dataset} for model, dataset in FFN_PAIRS},
     script:
-        "../../scripts/summarise_ffn.py"
-
-
-rule draw_ffn:
-    input:
-        **parquets(rules.summarise_ffn),
-    output:
-        figures_of("ffn"),
-    log:
-        plan.log("draw_ffn"),
-    localrule: True
-    conda:
-        plan.env("analysis")
-    params:
-        code=plan.code("draw_ffn"),
-        style=settings.figures.model_dump(),
-    script:
-        "../../scripts/draw_ffn.py"
-
-
-rule ffn:
-    input:
-        rules.draw_ffn.output,
+        "../../scripts/summarise.py"

@@ -1,9 +1,10 @@
+logic = plan.studies["logic"]
 LOGIC = f"{RESULTS}/logic/seed-{{seed}}"
 
 
 rule prepare_formulas:
     input:
-        unpack(lambda wildcards: data.formulas()),
+        unpack(lambda wildcards: logic.formulas()),
     output:
         examples=f"{RESULTS}/logic/training.parquet",
     log:
@@ -14,7 +15,7 @@ rule prepare_formulas:
         **plan.analysis_resources(4),
     params:
         code=plan.code("prepare_formulas"),
-        formulas=plan.settings("logic", "formulas", "longest", "size_decay"),
+        formulas=settings.logic.pick("formulas", "longest", "size_decay"),
         seed=settings.seed,
     script:
         "../../scripts/prepare_formulas.py"
@@ -22,7 +23,7 @@ rule prepare_formulas:
 
 rule sample_formulas:
     input:
-        unpack(lambda wildcards: data.formulas() | data.templates()),
+        unpack(lambda wildcards: logic.formulas() | logic.templates()),
     output:
         item_list=f"{RESULTS}/logic/items.parquet",
     log:
@@ -136,29 +137,6 @@ rule summarise_logic:
     resources:
         **plan.analysis_resources(12),
     params:
-        code=plan.code("summarise_logic"),
-        examples=settings.examples,
+        **summary_params("logic"),
     script:
-        "../../scripts/summarise_logic.py"
-
-
-rule draw_logic:
-    input:
-        **parquets(rules.summarise_logic),
-    output:
-        figures_of("logic"),
-    log:
-        plan.log("draw_logic"),
-    localrule: True
-    conda:
-        plan.env("analysis")
-    params:
-        code=plan.code("draw_logic"),
-        style=settings.figures.model_dump(),
-    script:
-        "../../scripts/draw_logic.py"
-
-
-rule logic:
-    input:
-        rules.draw_logic.output,
+        "../../scripts/summarise.py"

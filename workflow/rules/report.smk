@@ -26,7 +26,7 @@ rule build_report:
         tables=[
             file
             for study in settings.studies
-            for file in parquets(getattr(rules, f"summarise_{study}")).values()
+            for file in tables_of(study).values()
         ],
     output:
         page=report(
@@ -40,5 +40,6 @@ rule build_report:
         plan.env("analysis")
     params:
         code=plan.code("build_report"),
+        claims=plan.claims(),
     script:
         "../../scripts/build_report.py"

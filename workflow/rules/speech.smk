@@ -1,13 +1,10 @@
-SPEECH_PAIRS = [
-    (model, language)
-    for model in settings.speech.models
-    for language in settings.speech.languages
-]
+speech = plan.studies["speech"]
+SPEECH_PAIRS = speech.pairs()
 
 
 rule sample_clips:
     input:
-        unpack(lambda wildcards: data.clips(wildcards.dataset)),
+        unpack(lambda wildcards: speech.clips(wildcards.dataset)),
     output:
         item_list=f"{RESULTS}/speech/items/{{dataset}}.parquet",
     log:
@@ -17,7 +14,7 @@ rule sample_clips:
         plan.env("analysis")
     params:
         code=plan.code("sample_clips"),
-        origin=data.sources.origin("speech"),
+        origin=plan.sources.origin("speech"),
         clips=settings.speech.clips,
         split=settings.speech.split,
         seed=settings.seed,
@@ -43,7 +40,7 @@ rule decode_speech:
     params:
         **plan.model_params(),
         code=plan.code("decode_speech"),
-        decoding=plan.settings("speech", "max_new_tokens", "num_beams"),
+        decoding=settings.speech.pick("max_new_tokens", "num_beams"),
     script:
         "../../scripts/decode_speech.py"
 
@@ -77,29 +74,6 @@ rule summarise_speech:
     conda:
         plan.env("analysis")
     params:
-        code=plan.code("summarise_speech"),
-        examples=settings.examples,
+        **summary_params("speech"),
     script:
-        "../../scripts/summarise_speech.py"
-
-
-rule draw_speech:
-    input:
-        **parquets(rules.summarise_speech),
-    output:
-        figures_of("speech"),
-    log:
-        plan.log("draw_speech"),
-    localrule: True
-    conda:
-        plan.env("analysis")
-    params:
-        code=plan.code("draw_speech"),
-        style=settings.figures.model_dump(),
-    script:
-        "../../scripts/draw_speech.py"
-
-
-rule speech:
-    input:
-        rules.draw_speech.output,
+        "../../scripts/summarise.py"

@@ -1,14 +1,11 @@
+translation = plan.studies["translation"]
 TRANSLATION = f"{RESULTS}/translation/{{model}}/{{dataset}}"
-TRANSLATION_PAIRS = [
-    (model, dataset)
-    for model in settings.translation.models
-    for dataset in data.translation_sets(model)
-]
+TRANSLATION_PAIRS = translation.pairs()
 
 
 rule sample_sentences:
     input:
-        unpack(lambda wildcards: data.sentences(wildcards.dataset)),
+        unpack(lambda wildcards: translation.sentences(wildcards.dataset)),
     output:
         item_list=f"{RESULTS}/translation/items/{{dataset}}.parquet",
     log:
@@ -18,7 +15,7 @@ rule sample_sentences:
         plan.env("analysis")
     params:
         code=plan.code("sample_sentences"),
-        direction=lambda wildcards: data.directions[wildcards.dataset],
+        direction=lambda wildcards: translation.directions[wildcards.dataset],
         sentences=settings.translation.sentences,
         seed=settings.seed,
     script:
@@ -43,9 +40,9 @@ rule decode_translation:
     params:
         **plan.model_params(),
         code=plan.code("decode_translation"),
-        direction=lambda wildcards: data.directions[wildcards.dataset],
+        direction=lambda wildcards: translation.directions[wildcards.dataset],
         prompt=lambda wildcards: plan.model(wildcards).prompt,
-        decoding=plan.settings("translation", "max_new_tokens", "num_beams"),
+        decoding=settings.translation.pick("max_new_tokens", "num_beams"),
     script:
         "../../scripts/decode_translation.py"
 
@@ -123,7 +120,7 @@ rule score_ted:
         **plan.analysis_resources(4),
     params:
         code=plan.code("score_ted"),
-        parsers=lambda wildcards: data.parsers(data.directions[wildcards.dataset]),
+        parsers=lambda wildcards: translation.parsers(wildcards.dataset),
     script:
         "../../scripts/score_ted.py"
 
@@ -137,7 +134,7 @@ rule summarise_translation:
         ),
         ted=for_each(
             rules.score_ted.output.ted,
-            [pair for pair in TRANSLATION_PAIRS if data.takes_ted(pair[1])],
+            [pair for pair in TRANSLATION_PAIRS if translation.takes_ted(pair[1])],
         ),
     output:
         **plan.tables("translation", "quality", "levels", "metrics"),
@@ -147,34 +144,6 @@ rule summarise_translation:
     conda:
         plan.env("analysis")
     params:
-        code=plan.code("summarise_translation"),
-        low_resource=settings.translation.low_resource,
-        enabled={
-            "comet": settings.translation.comet,
-            "delta_ted": settings.translation.ted,
-        },
-        examples=settings.examples,
+        **summary_params("translation", low_resource=settings.translation.low_resource, enabled={"comet": settings.translation.comet, "delta_ted": settings.translation.ted}),
     script:
-        "../../scripts/summarise_translation.py"
-
-
-rule draw_translation:
-    input:
-        **parquets(rules.summarise_translation),
-    output:
-        figures_of("translation"),
-    log:
-        plan.log("draw_translation"),
-    localrule: True
-    conda:
-        plan.env("analysis")
-    params:
-        code=plan.code("draw_translation"),
-        style=settings.figures.model_dump(),
-    script:
-        "../../scripts/draw_translation.py"
-
-
-rule translation:
-    input:
-        rules.draw_translation.output,
+        "../../scripts/summarise.py"

@@ -1,9 +1,11 @@
 """Bootstrap intervals for means, and for anything computed from them.
 
-An array of draws holds the estimate first, then one value for each resample. Tables with the same
-units get the same resamples, so arithmetic on their draws is a paired bootstrap.
+An array of draws holds the estimate first, then one value for each resample. Equally many units
+get the same resamples. So arithmetic on draws of the same units is a paired bootstrap, and draws
+of unrelated units must go through `unpaired` first. `difference` asks which is meant.
 """
 
+import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 RESAMPLES = 1000
+TAIL = 0.025  # on each side of a 95% interval
 ESTIMATE = ["value", "low", "high", "n"]
 
 
@@ -54,25 +57,55 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom == 0, np.nan, bottom)
 
 
-def interval(draws: np.ndarray, n: int) -> dict[str, float]:
-    """The estimate, its 95% percentile interval and its count. One item gives no interval."""
-    defined = draws[1:][~np.isnan(draws[1:])]
-    low, high = np.percentile(defined, [2.5, 97.5]) if n > 1 and len(defined) else (np.nan, np.nan)
-    return {"value": draws[0], "low": low, "high": high, "n": n}
+def unpaired(draws: np.ndarray, sample: str) -> np.ndarray:
+    """The resamples in an order of this sample's own, so that they pair with no other sample's."""
+    rng = np.random.default_rng(zlib.crc32(sample.encode()))
+    return np.concatenate([draws[:1], rng.permutation(draws[1:])])
+
+
+def difference(first: np.ndarray, second: np.ndarray, *, paired: bool) -> np.ndarray:
+    """The draws of first minus second. They are `paired` if made from the very same units."""
+    return first - (second if paired else unpaired(second, "second"))
+
+
+def interval(draws: np.ndarray, n: int, trials: int | None = None) -> dict[str, float]:
+    """The estimate, its 95% percentile interval and its count. One item gives no interval.
+
+    For a share, `trials` counts its independent units. No resample can move a share of 0 or 1,
+    so that gets the exact (Clopper-Pearson) interval for so many trials.
+    """
+    value, defined = draws[0], draws[1:][~np.isnan(draws[1:])]
+    low = high = np.nan
+    if trials and value in (0, 1):
+        bound = TAIL ** (1 / trials)
+        low, high = (bound, 1.0) if value else (0.0, 1 - bound)
+    elif n > 1 and len(defined):
+        low, high = np.percentile(defined, [100 * TAIL, 100 - 100 * TAIL])
+    return {"value": value, "low": low, "high": high, "n": n}
 
 
 def means(
-    rows: pd.DataFrame, by: Sequence[str], measures: Iterable[str], unit: str = "item"
+    rows: pd.DataFrame,
+    by: Sequence[str],
+    measures: Iterable[str],
+    unit: str = "item",
+    bounded: Iterable[str] = (),
 ) -> pd.DataFrame:
-    """A row for each group and measure, with the mean, its interval, its count and the spread."""
+    """A row for each group and measure, with the mean, its interval, its count and the spread.
+
+    Truth values are shares, and so are the `bounded` measures, which lie between 0 and 1.
+    """
     measures, found = list(measures), []
+    are_shares = {*bounded, *rows[measures].select_dtypes(["bool", "boolean"])}
     for key, group in rows.groupby(list(by), sort=False):
-        values = group[measures].to_numpy(float, na_value=np.nan)
-        draws = mean_draws(values, group[unit]).T
+        values, units = group[measures].to_numpy(float, na_value=np.nan), group[unit]
+        draws = mean_draws(values, units).T
         for measure, column, own in zip(measures, values.T, draws, strict=True):
-            known = column[~np.isnan(column)]
-            spread = known.std(ddof=1) if len(known) > 1 else np.nan
-            found.append([*key, measure, *interval(own, len(known)).values(), spread])
+            known = ~np.isnan(column)
+            count = int(known.sum())
+            spread = column[known].std(ddof=1) if count > 1 else np.nan
+            trials = units[known].nunique() if measure in are_shares else None
+            found.append([*key, measure, *interval(own, count, trials).values(), spread])
     return pd.DataFrame(found, columns=[*by, "measure", *ESTIMATE, "sd"])
 
 

@@ -14,4 +14,5 @@ def comet_scores(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
     model = load_from_checkpoint(str(folder / "checkpoints" / "model.ckpt"))
     samples = distinct.rename(columns=TRIPLE).to_dict("records")
     scores = model.predict(samples, batch_size=32, gpus=0, progress_bar=False).scores
-    return rows.merge(distinct.assign(comet=scores))[["item", "layer", "comet"]]
+    scored = rows.merge(distinct.assign(comet=scores), on=list(TRIPLE), validate="many_to_one")
+    return scored[["item", "layer", "comet"]]

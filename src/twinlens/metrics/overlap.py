@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
+from twinlens.metrics import chrf
 from twinlens.text.folding import words
 from twinlens.text.languages import has_spaces, language_code
 
@@ -17,14 +18,32 @@ def bleu_for(language: str) -> BLEU:
 
 
 def sentence_statistics(
-    metric: BLEU | CHRF, outputs: Sequence[str], references: Sequence[str]
+    metric: BLEU | CHRF, outputs: Sequence[str], references: Sequence[str | Sequence[str]]
 ) -> list[list[int]]:
-    return metric._extract_corpus_statistics(outputs, [references])
+    """Counts that sum over sentences. A sentence may have several references."""
+    listed = [[own] if isinstance(own, str) else list(own) for own in references]
+    pairs = zip(outputs, listed, strict=True)
+    if isinstance(metric, CHRF):
+        return [chrf.statistics(metric, output, own) for output, own in pairs]
+    scores = (metric.corpus_score([output], [[text] for text in own]) for output, own in pairs)
+    return [[own.sys_len, own.ref_len, *own.counts, *own.totals] for own in scores]
 
 
 def corpus_scores(metric: BLEU | CHRF, totals: np.ndarray) -> np.ndarray:
     """A score for each row of summed statistics."""
-    return np.array([metric._compute_score_from_stats(row).score for row in totals.tolist()])
+    if isinstance(metric, CHRF):
+        return chrf.scores(metric, totals)
+    scores = (
+        BLEU.compute_bleu(counts[:4], counts[4:], length, reference_length, smooth_method="exp")
+        for length, reference_length, *counts in totals.tolist()
+    )
+    return np.array([own.score for own in scores])
+
+
+def signature(metric: BLEU | CHRF) -> str:
+    """sacrebleu's record of a metric's settings, for one reference."""
+    metric.corpus_score([""], [[""]])  # it learns the number of references by scoring
+    return str(metric.get_signature())
 
 
 def tokens(text: str, language: str) -> list[str]:

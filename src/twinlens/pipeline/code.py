@@ -1,46 +1,37 @@
-"""Which library code a script runs, since Snakemake watches only the script itself."""
+"""A fingerprint of the code that shapes a job's result, so that an edit reruns what it changes."""
 
 import ast
 import hashlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-import twinlens
+from twinlens.pipeline.imports import PACKAGE, reached_files
 
-PACKAGE = Path(twinlens.__file__).parent
-DATA_FILES = (".css", ".html", ".js", ".yaml")
+# These decide how a job runs and reports, and never what it computes.
+PLUMBING = frozenset(
+    PACKAGE / name
+    for name in (
+        "__init__.py",
+        "errors.py",
+        "io/files.py",
+        "io/progress.py",
+        "io/versions.py",
+        "pipeline/damage.py",
+        "pipeline/gpus.py",
+        "pipeline/running.py",
+    )
+)
+MESSAGES = ("warn", "log.debug", "log.info", "log.warning", "log.error")
 
 
-def fingerprint(script: Path) -> str:
-    """Changes with any code that the script reaches, but not with comments or formatting."""
-    digests = sorted(_digest(path) for path in reached_files(script))
+def fingerprint(script: Path, study: str = "*") -> str:
+    """Changes with the code that a script reaches, but not with its wording or its plumbing."""
+    files = reached_files(script, study, PLUMBING)
+    files |= reached_files(PACKAGE / "pipeline/job.py", study, PLUMBING)  # reads and writes for it
+    digests = sorted(_digest(path) for path in files)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
-
-
-def reached_files(script: Path) -> set[Path]:
-    """The script, the modules that it imports at any depth, and the data files that they name."""
-    reached, waiting = set(), [script]
-    while waiting:
-        if (path := waiting.pop()) in reached:
-            continue
-        reached.add(path)
-        if path.suffix == ".py":
-            inside = [name.split(".")[1:] for name in imports(path) if name.startswith("twinlens.")]
-            modules = [PACKAGE.joinpath(*parts).with_suffix(".py") for parts in inside]
-            waiting += [file for file in (*modules, *_named_files(path)) if file.is_file()]
-    return reached
-
-
-@cache
-def imports(path: Path) -> set[str]:
-    names = set()
-    for node in ast.walk(_tree(path)):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return names
 
 
 def isolated_import_path(folder: Path) -> Path:
@@ -54,17 +45,19 @@ def isolated_import_path(folder: Path) -> Path:
 
 
 @cache
-def _named_files(path: Path) -> list[Path]:
-    values = (node.value for node in ast.walk(_tree(path)) if isinstance(node, ast.Constant))
-    return [path.parent / v for v in values if isinstance(v, str) and v.endswith(DATA_FILES)]
-
-
-@cache
 def _digest(path: Path) -> str:
-    content = ast.unparse(_tree(path)).encode() if path.suffix == ".py" else path.read_bytes()
+    content = path.read_bytes()
+    if path.suffix == ".py":
+        content = ast.dump(_WithoutWording().visit(ast.parse(content))).encode()
     return hashlib.sha256(content).hexdigest()
 
 
-@cache
-def _tree(path: Path) -> ast.Module:
-    return ast.parse(path.read_bytes())
+class _WithoutWording(ast.NodeTransformer):
+    """Drops docstrings, and the text of errors, warnings and log lines."""
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        is_message = isinstance(node.value, ast.Call) and ast.unparse(node.value.func) in MESSAGES
+        return None if is_message or isinstance(node.value, ast.Constant) else node
+
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        return ast.Raise(node.exc.func) if isinstance(node.exc, ast.Call) else node

@@ -6,9 +6,11 @@ from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from snakemake.utils import update_config
 
 from twinlens.errors import TwinlensError, suggest
-from twinlens.pipeline.schema import Config, Model
+from twinlens.pipeline.schema import Config
+from twinlens.studies.registry import STUDIES
 
 
 def resolve_config(given: dict[str, Any], folder: Path) -> Config:
@@ -17,54 +19,30 @@ def resolve_config(given: dict[str, Any], folder: Path) -> Config:
     preset = str(given.get("preset") or "quick")
     if preset not in presets:
         raise TwinlensError(f"Unknown preset {preset!r}. {suggest(preset, presets)}")
-    merged = {"preset": preset, "run": preset, "models": _read(folder / "models.yaml")}
-    merged = _laid_over(_laid_over(merged, _read(presets[preset])), given)
+    merged: dict[str, Any] = {study: {} for study in STUDIES}
+    merged |= {"preset": preset, "run": preset, "models": _read(folder / "models.yaml")}
+    update_config(merged, _read(presets[preset]))
+    update_config(merged, _without_empty_sections(given, merged))
     try:
         config = Config.model_validate(merged)
     except ValidationError as error:
         faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors())
         raise TwinlensError(f"The config is not valid:\n{faults}") from None
 
-    for study in (config.ffn, config.capitals, config.translation, config.speech):
-        study.models = list(dict.fromkeys(_registered(name, config) for name in study.models))
-    config.translation.aligner = _registered(config.translation.aligner, config)
     if config.run == "reference":
         raise TwinlensError("results/reference holds the published run. Choose another `run`.")
-    ffn, translation = config.ffn, config.translation
-    for name, has_data in (
-        ("ffn", ffn.translation or ffn.cloze or ffn.files),
-        ("translation", translation.directions or translation.files),
-    ):
-        if name in config.studies and not has_data:
-            raise TwinlensError(f"{name} has nothing to run. Give it languages or `files`.")
     if config.mirror and not Path(config.mirror).expanduser().is_dir():
         raise TwinlensError(f"The mirror {config.mirror!r} is not a folder.")
     return config
 
 
-def _laid_over(base: Any, over: Any) -> Any:
-    """Mappings merge, and everything else is replaced. A section left empty changes nothing."""
-    if not isinstance(base, dict) or not isinstance(over, dict | None):
-        return over
-    return base | {key: _laid_over(base.get(key), value) for key, value in (over or {}).items()}
-
-
-def _registered(name: str, config: Config) -> str:
-    """The short name of a model given by name, hub id or folder. Only short names go in paths."""
-    if name in config.models:
-        return name
-    if known := [short for short, model in config.models.items() if model.id == name]:
-        return known[0]
-    if "/" not in name and not Path(name).is_dir():
-        raise TwinlensError(
-            f"Unknown model {name!r}. {suggest(name, config.models)} "
-            "A hub id such as 'owner/name' or a folder works too."
-        )
-    short = re.sub(r"[^A-Za-z0-9._]+", "-", "-".join(Path(name).parts[-2:])).strip("-._")
-    if short in config.models:
-        raise TwinlensError(f"Two models would be called {short!r}. Name them under `models`.")
-    config.models[short] = Model(id=name)
-    return short
+def _without_empty_sections(given: dict[str, Any], preset: dict[str, Any]) -> dict[str, Any]:
+    """YAML reads a heading with nothing under it as null, which must not erase the preset's."""
+    kept = dict(given)
+    for key, value in given.items():
+        if isinstance(preset.get(key), dict) and isinstance(value, dict | None):
+            kept[key] = _without_empty_sections(value or {}, preset[key])
+    return kept
 
 
 def _describe(fault: Any) -> str:
@@ -76,6 +54,12 @@ def _describe(fault: Any) -> str:
         what = f"{fault['input']!r} is not allowed. {suggest(str(fault['input']), options)}"
     elif fault["type"] == "missing":
         what = "This key is required."
+    elif fault["type"] == "string_type" and isinstance(fault["input"], bool):
+        words, example = ("yes, on", "yes") if fault["input"] else ("no, off", "no")
+        what = (
+            f"YAML reads a bare {words} or {str(fault['input']).lower()} as a truth value. "
+            f'For the text, put it in quotes: "{example}".'
+        )
     else:
         what = f"{fault['msg']}, not {fault['input']!r}."
     return f"{where}: {what}" if where else what

@@ -1,23 +1,17 @@
-"""What every rule's script needs: its files, its settings, a log, and errors as one message."""
+"""What every rule's script needs: its files and its settings."""
 
 import json
-import logging
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from twinlens.errors import TwinlensError
 from twinlens.io.files import atomic
-from twinlens.io.tables import export, read_table, table_writer
+from twinlens.io.tables import export, read_table, stack_frames, table_writer
 from twinlens.io.versions import package_versions
-from twinlens.pipeline.gpus import own_gpus
-
-log = logging.getLogger("twinlens")
 
 
 class Job:
@@ -41,7 +35,20 @@ class Job:
         return read_table(self.input.get(name), columns)
 
     def read_all(self) -> dict[str, pd.DataFrame]:
-        return {name: read_table(paths) for name, paths in self.input.items()}
+        """Every input. The rule's `labels` can give columns to the rows of each folder."""
+        labels = self.params.get("labels", {})
+        tables = {}
+        for name, paths in self.input.items():
+            tables[name] = stack_frames(
+                read_table(path).assign(**labels.get(str(Path(path).parent), {}))
+                for path in ([paths] if isinstance(paths, str) else paths)
+            )
+        return tables
+
+    def outputs_with_items(self, columns: list[str] | None = None) -> pd.DataFrame:
+        """Each row of the input `outputs`, after these columns of its item."""
+        items = self.read("item_list", columns)
+        return items.merge(self.read("outputs"), on="item", validate="one_to_many")
 
     def shard(self) -> pd.DataFrame:
         """This job's run of the items."""
@@ -71,24 +78,3 @@ class Job:
         if str(self.input.get("model")).endswith(".json"):
             about |= {"model": self.model["id"], "revision": self.model["revision"]}
         return about
-
-
-@contextmanager
-def current_job() -> Iterator[Job]:
-    snakemake = vars(sys.modules["__main__"])["snakemake"]
-    logging.basicConfig(filename=snakemake.log[0], filemode="w", format="%(asctime)s %(message)s")
-    logging.captureWarnings(True)
-    log.setLevel(logging.INFO)
-    log.info("Running %s with %s on %d threads", snakemake.rule, __file__, snakemake.threads)
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(snakemake.threads)
-    try:
-        with own_gpus(snakemake.resources.get("gpu", 0), Path(".snakemake/twinlens/gpus")):
-            yield Job(snakemake)
-    except (TwinlensError, OSError) as error:
-        log.error("%s", error)
-        sys.exit(f"twinlens: {error}")
-    except BaseException:
-        log.exception("Failed")
-        raise
-    log.info("Done")

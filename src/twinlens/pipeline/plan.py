@@ -1,4 +1,4 @@
-"""What the rules ask of the config: paths, shards, environments and resources."""
+"""What the rules ask of the config: studies, paths, shards, environments and resources."""
 
 import hashlib
 import math
@@ -6,24 +6,44 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from twinlens.datasets.sources import Sources
 from twinlens.pipeline.code import fingerprint
 from twinlens.pipeline.config import resolve_config
-from twinlens.pipeline.data import DataFiles
-from twinlens.pipeline.schema import STUDIES, Model
+from twinlens.pipeline.schema import study_type
+from twinlens.studies.registry import STUDIES
+from twinlens.studies.settings import Model
+from twinlens.studies.texts import texts_of
 
 WORKING_GB = 5  # Python, torch and a batch, beside the weights
 OVERHEAD = 1.3
 
 
 class Plan:
+    """One run. Making it checks the config, so that a fault stops the run before any job."""
+
     def __init__(self, given: dict[str, Any], root: Path) -> None:
         self.root = root
-        self.config = resolve_config(given, root / "config")
-        self.data = DataFiles(self.config)
-        self.results = f"results/{self.config.run}"
+        self.config = config = resolve_config(given, root / "config")
+        self.results = f"results/{config.run}"
+        self.sources = Sources(
+            Path(config.downloads).expanduser(),
+            Path(config.mirror).expanduser() if config.mirror else None,
+            config.samples,
+            {name: source.model_dump() for name, source in config.datasets.items()},
+        )
+        self.studies = {name: study_type(name)(config, self.sources) for name in STUDIES}
+        self.chosen = [self.studies[name] for name in config.studies]
+        for study in self.chosen:
+            study.check()
 
-    def code(self, script: str) -> str:
-        return fingerprint(self.root / "scripts" / f"{script}.py")
+    def check_tools(self, rules: set[str], in_conda: bool) -> None:
+        """Refuse to start if one of the rules to be run could not finish."""
+        for study in self.studies.values():
+            study.check_tools(rules, self.root / "envs" if in_conda else None)
+
+    def code(self, script: str, study: str = "*") -> str:
+        """`study` narrows a script that serves all of them."""
+        return fingerprint(self.root / "scripts" / f"{script}.py", study)
 
     def env(self, name: str) -> str:
         if name == "model":
@@ -35,11 +55,6 @@ class Plan:
 
     def benchmark(self, name: str) -> str:
         return f"{self.results}/benchmarks/{name}.tsv"
-
-    def settings(self, study: str, *keys: str) -> dict[str, Any]:
-        """Only the keys that a rule uses, so that no other reruns it."""
-        section = getattr(self.config, study).model_dump()
-        return {key: section[key] for key in keys}
 
     def shards(self, study: str) -> list[str]:
         count = getattr(self.config, study).shards
@@ -53,22 +68,31 @@ class Plan:
             for name, stem in stems.items()
         }
 
+    def data_files(self) -> list[Path]:
+        groups = [group for study in self.chosen for named in study.data_files() for group in named.values()]
+        lists = [group if isinstance(group, list) else [group] for group in groups]
+        return sorted({file for files in lists for file in files})
+
     def models_in_use(self) -> list[str]:
-        studies = [study for study in self.config.studies if study != "logic"]
-        names = [name for study in studies for name in getattr(self.config, study).models]
-        aligner = [self.config.translation.aligner] * ("parser" in self.environments_in_use())
-        return list(dict.fromkeys(names + aligner))
+        return list(dict.fromkeys(name for study in self.chosen for name in study.models()))
+
+    def environments_in_use(self) -> list[str]:
+        optional = [name for study in self.chosen for name in study.environments()]
+        return ["analysis", "model", *optional]
+
+    def claims(self) -> dict[str, dict[str, Any]]:
+        """The claims that the chosen studies test, as the scorecard takes them."""
+        return {name: claim for study in self.chosen for name, claim in study.claims().items()}
+
+    def captions(self) -> dict[str, dict[str, Any]]:
+        """By the rule that draws the figures, for Snakemake's own report."""
+        return {f"draw_{name}": texts_of(name)["figures"] for name in STUDIES}
 
     def resolved_config(self) -> dict[str, Any]:
         """Every setting, less the models and studies that the run does not use."""
         unused = set(STUDIES) - set(self.config.studies)
         models = {name: self.config.models[name].model_dump() for name in self.models_in_use()}
         return self.config.model_dump(exclude=unused) | {"models": models}
-
-    def environments_in_use(self) -> list[str]:
-        translation, translates = self.config.translation, "translation" in self.config.studies
-        optional = {"comet": translation.comet, "parser": translation.ted}
-        return ["analysis", "model", *(name for name, on in optional.items() if on and translates)]
 
     def model(self, wildcards: Any) -> Model:
         return self.config.models[wildcards.model]

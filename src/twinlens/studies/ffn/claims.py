@@ -7,7 +7,7 @@ import pandas as pd
 
 from twinlens.lenses.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import ESTIMATE, mean_draws, ratio, sum_draws
-from twinlens.studies.ffn.tables import Results
+from twinlens.studies.ffn.tables import KEY, Results
 from twinlens.studies.ffn.uncertainty import GAIN
 from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, SHUFFLED
 from twinlens.studies.quantities import Quantity, quantity
@@ -69,7 +69,8 @@ def _subspaces(results: Results) -> Iterator[Quantity]:
 def _ablation(results: Results) -> Iterator[Quantity]:
     if results.ablation.empty:
         return
-    rows = results.ablation[results.ablation["condition"] == CRITICAL].merge(results.correct)
+    rows = results.ablation[results.ablation["condition"] == CRITICAL]
+    rows = rows.merge(results.correct, on=KEY, validate="many_to_one")
     n = len(rows.drop_duplicates(["dataset", "item"]))
     tests = ("flipped", LATENT), ("flipped", SELF_EMPHASIS), ("log_perplexity_rise", SELF_EMPHASIS)
     for measure, other in tests:

@@ -84,7 +84,7 @@ def _stage_heatmap(axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame) -> None
         sns.heatmap(
             only, ax=axes, cmap=shades, norm=PowerNorm(0.5, 0, 1), cbar=False, xticklabels=4
         )
-    own = counts.merge(rows[["dataset", "reading"]].head(1))
+    own = counts.merge(rows[["dataset", "reading"]].head(1), on=["dataset", "reading"], validate="many_to_one")
     for row in own[own["measure"] == "layers"].itertuples():
         axes.text(
             shares.shape[1] * 1.02, STAGES.index(row.stage) + 0.5, f"{row.value:.1f}", va="center"
@@ -137,7 +137,8 @@ def _tokens(examples: pd.DataFrame, model: str) -> Figure:
     )
     best = staged.drop_duplicates(["dataset", "item", "label"])
     shown = best.groupby(["dataset", "item"]).size().nlargest(3).reset_index()[["dataset", "item"]]
-    rows = best.merge(shown).assign(order=lambda own: own["label"].map(MAIN_STAGES.index))
+    rows = best.merge(shown, on=["dataset", "item"], validate="many_to_one")
+    rows = rows.assign(order=lambda own: own["label"].map(MAIN_STAGES.index))
     rows = rows.sort_values(["dataset", "item", "order"])
     names = [f"{r.source} → {r.answer}, layer {r.layer}: {r.label}" for r in rows.itertuples()]
     cells = pd.DataFrame(rows["tokens"].tolist(), names).rename(columns=lambda place: place + 1)

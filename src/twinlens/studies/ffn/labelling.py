@@ -19,7 +19,8 @@ def label_stages(
 ) -> pd.DataFrame:
     """A row for each reading of each layer whose FFN raised the logit."""
     helpful = layers.loc[layers["contribution"] > 0, ["item", "layer"]]
-    rows = readings.merge(helpful).merge(items[["item", "source", "answer", "correct"]])
+    rows = readings.merge(helpful, on=["item", "layer"], validate="many_to_one")
+    rows = rows.merge(items[["item", "source", "answer", "correct"]], on="item", validate="many_to_one")
     lexicon = Lexicon(entries)
 
     def labelled(
@@ -30,7 +31,8 @@ def label_stages(
 
     main = rows[rows["reading"] == LENS]
     correct = main[main["correct"]]
-    others = correct.drop(columns=["source", "answer"]).merge(_others_words(items, seed))
+    others = correct.drop(columns=["source", "answer"])
+    others = others.merge(_others_words(items, seed), on="item", validate="many_to_one")
     blind = lexicon.without(items["language"].iloc[0])
     tables = [
         labelled(rows),

@@ -10,7 +10,7 @@ from twinlens.lenses.ffn.stage_names import STAGES
 from twinlens.metrics.bootstrap import ESTIMATE, interval, mean_draws, means, median_draws, shares
 from twinlens.studies.examples import sample_examples
 from twinlens.studies.ffn import claims
-from twinlens.studies.ffn.tables import KEY, Results
+from twinlens.studies.ffn.tables import KEY, Results, split_results
 from twinlens.studies.ffn.uncertainty import uncertainty
 from twinlens.studies.ffn.variants import BASELINES, LENS
 from twinlens.studies.quantities import claims_table
@@ -20,6 +20,13 @@ HARMS += ["logit_drop", "direct_logit", "layers"]
 
 
 def summarise(
+    tuning_items: int, seed: int, examples: int, **tables: pd.DataFrame
+) -> dict[str, pd.DataFrame]:
+    """`tables` are the inputs of `summarise_ffn`, each with `model` and `dataset` columns."""
+    return summarise_runs(split_results(**tables), tuning_items, seed, examples)
+
+
+def summarise_runs(
     runs: dict[tuple[str, str], Results], tuning_items: int, seed: int, examples: int
 ) -> dict[str, pd.DataFrame]:
     """`runs` is keyed by model and dataset. Claims pool a model's datasets of one task."""
@@ -65,7 +72,8 @@ def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
     rows = [{"measure": name, **interval(draws, len(totals))} for name, draws in overall.items()]
     yield "overall", pd.DataFrame(rows)
 
-    layers = results.layers.merge(totals[[*KEY, "source"]]).rename(columns={"contribution": "ffn"})
+    layers = results.layers.merge(totals[[*KEY, "source"]], on=KEY, validate="many_to_one")
+    layers = layers.rename(columns={"contribution": "ffn"})
     yield "contributions", means(layers, ["layer"], ["attention", "ffn"], "source")
 
     staged = stack_frames(results.staged(name).assign(reading=name) for name in (LENS, *BASELINES))
@@ -83,7 +91,7 @@ def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _similarity(results: Results) -> pd.DataFrame:
-    rows = results.subspaces.merge(results.correct)
+    rows = results.subspaces.merge(results.correct, on=KEY, validate="many_to_one")
     wide = pd.DataFrame(rows["similarities"].tolist())
     table = means(pd.concat([rows, wide], axis=1), ["layer"], wide.columns, "source")
     return table.rename(columns={"measure": "other_layer"})
@@ -93,7 +101,7 @@ def _ablation(results: Results) -> pd.DataFrame:
     by = ["stage", "condition"]
     if results.ablation.empty:
         return pd.DataFrame(columns=[*by, "measure", *ESTIMATE])
-    rows = results.ablation.merge(results.correct)
+    rows = results.ablation.merge(results.correct, on=KEY, validate="many_to_one")
     medians = [
         dict(zip(by, key, strict=True), measure="median_perplexity_rise")
         | interval(median_draws(own["perplexity_rise"], own["source"]), len(own))
@@ -105,7 +113,8 @@ def _ablation(results: Results) -> pd.DataFrame:
 
 def _examples(results: Results) -> pd.DataFrame:
     stages = results.stages.loc[results.stages["reading"] == LENS, [*KEY, "layer", "stage"]]
-    rows = results.layers.merge(stages, how="left").merge(results.items, on=KEY)
+    rows = results.layers.merge(stages, on=[*KEY, "layer"], how="left", validate="one_to_one")
+    rows = rows.merge(results.items, on=KEY, validate="many_to_one")
     return rows.assign(
         prompt=rows["prompt"].str.split("\n").str[-1],
         reference=rows["listed"].map(" / ".join),

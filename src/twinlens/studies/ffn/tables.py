@@ -1,14 +1,11 @@
 """One model and dataset's per-item tables, with the joins that summaries and claims share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from twinlens.io.tables import read_table
 from twinlens.lenses.ffn.stage_names import SEMANTIC, STAGES
 from twinlens.studies.ffn.variants import BLIND, LENS
 
@@ -40,13 +37,14 @@ class Results:
             ["contribution", "centred_contribution"]
         ].sum()
         mapped = self.stages[(self.stages["reading"] == BLIND) & (self.stages["stage"] == SEMANTIC)]
-        rows = self.items.merge(sums)
+        rows = self.items.merge(sums, on=KEY, validate="one_to_one")
         return rows.assign(unmapped=~rows.set_index(KEY).index.isin(mapped.set_index(KEY).index))
 
     def staged(self, reading: str) -> pd.DataFrame:
         """Every layer of every correct item. Its stage is missing where the FFN did not help."""
         own = self.stages.loc[self.stages["reading"] == reading, [*KEY, "layer", "stage"]]
-        return self.layers[[*KEY, "layer"]].merge(self.correct).merge(own, how="left")
+        layers = self.layers[[*KEY, "layer"]].merge(self.correct, on=KEY, validate="many_to_one")
+        return layers.merge(own, on=[*KEY, "layer"], how="left", validate="one_to_one")
 
     def stage_counts(self, reading: str) -> pd.DataFrame:
         """For each correct item and stage: the columns `layers`, `present` and `mean_layer`."""
@@ -56,13 +54,15 @@ class Results:
             .agg(layers="size", mean_layer="mean")
         )
         grid = self.correct.merge(pd.DataFrame({"stage": STAGES}), how="cross")
-        rows = grid.merge(found.reset_index(), how="left").fillna({"layers": 0})
+        rows = grid.merge(found.reset_index(), on=[*KEY, "stage"], how="left", validate="one_to_one")
+        rows = rows.fillna({"layers": 0})
         return rows.assign(present=rows["layers"] > 0)
 
     @cached_property
     def adjacent(self) -> pd.DataFrame:
         """Each layer's similarity to the next, with the stages of both."""
-        rows = self.staged(LENS).merge(self.subspaces).sort_values([*KEY, "layer"])
+        rows = self.staged(LENS).merge(self.subspaces, on=[*KEY, "layer"], validate="one_to_one")
+        rows = rows.sort_values([*KEY, "layer"])
         pairs = zip(rows["similarities"], rows["layer"], strict=True)
         rows["critical"] = [
             own[layer + 1] if layer + 1 < len(own) else np.nan for own, layer in pairs
@@ -71,12 +71,21 @@ class Results:
         return rows.rename(columns={"random_next": "random"}).dropna(subset="critical")
 
 
-def read_results(files: Mapping[str, list[str]], model: str, dataset: str) -> Results:
-    """Pick one model and dataset's files, which lie in a folder named after both."""
+def split_results(
+    judged: pd.DataFrame,
+    lens: pd.DataFrame,
+    stages: pd.DataFrame,
+    subspaces: pd.DataFrame,
+    ablation: pd.DataFrame,
+) -> dict[tuple[str, str], Results]:
+    """Each model and dataset's rows."""
+    subspaces = subspaces.reindex(columns=["model", *KEY, "layer", "similarities", "random_next"])
+    subspaces = subspaces.astype({"dataset": str})  # it has no rows where no answer was right
 
-    def read(name: str) -> pd.DataFrame:
-        own = [path for path in files[name] if Path(path).parts[-3:-1] == (model, dataset)]
-        return read_table(own).assign(dataset=dataset)
+    def rows_of(table: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:
+        own = table[(table["model"] == model) & (table["dataset"] == dataset)]
+        return own.drop(columns="model").reset_index(drop=True)
 
-    subspaces = read("subspaces").reindex(columns=[*KEY, "layer", "similarities", "random_next"])
-    return Results(read("judged"), read("lens"), read("stages"), subspaces, read("ablation"))
+    tables = judged, lens, stages, subspaces, ablation
+    pairs = dict.fromkeys(zip(judged["model"], judged["dataset"], strict=True))
+    return {pair: Results(*(rows_of(table, *pair) for table in tables)) for pair in pairs}

@@ -11,3 +11,8 @@ NO_XOR, FLAT_XOR, NESTED_XOR = XOR_GROUPS = ("no XOR/IFF", "XOR/IFF", "nested XO
 
 BOTH_LOCAL, ONE_LOCAL = "local in both parts", "local in one part"
 LOCALITIES = ("correct", BOTH_LOCAL, ONE_LOCAL, "other")
+
+
+def model_name(seeds: int) -> str:
+    """Claims pool the seeds, under this name."""
+    return f"logic model, {seeds} seed(s)"

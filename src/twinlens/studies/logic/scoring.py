@@ -29,7 +29,8 @@ def score(items: pd.DataFrame, outputs: pd.DataFrame) -> pd.DataFrame:
         chance=[chance(_table(formula)) for formula in items["formula"]],
         group=items["formula"].map(xor_group),
     )
-    rows = items.merge(outputs).sort_values(["item", "layer"], ignore_index=True)
+    rows = items.merge(outputs, on="item", validate="one_to_many")
+    rows = rows.sort_values(["item", "layer"], ignore_index=True)
     cases = list(zip(rows["formula"], rows["output"], strict=True))
     rows["outcome"] = [
         outcome(*case, label) for case, label in zip(cases, rows["label"], strict=True)

@@ -7,11 +7,12 @@ import pandas as pd
 
 from twinlens.metrics.bootstrap import mean_draws, means, shares
 from twinlens.studies.examples import at_top_layer, sample_examples
-from twinlens.studies.logic.categories import LOCALITIES, OUTCOMES
+from twinlens.studies.logic.categories import LOCALITIES, OUTCOMES, model_name
 from twinlens.studies.quantities import Quantity, claims_table, halves, quantity
 
 CURVE_POINTS = 200
 CHANGES = ["pruned", "removed", "overthought", "overthought_by_pruning"]
+SHARES = ["pruned", "overthought", "overthought_by_pruning"]
 
 
 def summarise(
@@ -37,7 +38,7 @@ def summarise(
         label=scores["outcome"],
     )
     windows = (curves["step"] - 1) * CURVE_POINTS // curves["step"].max()
-    model = f"logic model, {scores['seed'].nunique()} seed(s)"
+    model = model_name(scores["seed"].nunique())
     return {
         "accuracy": _over_seeds(scores, by_layer, ["correct", "exact", "irrelevant", "chance"]),
         "outcomes": shares(scores, by_layer, "outcome", OUTCOMES),
@@ -57,7 +58,8 @@ def summarise(
 def _over_seeds(rows: pd.DataFrame, by: list[str], measures: Sequence[str]) -> pd.DataFrame:
     spread = rows.groupby([*by, "seed"])[list(measures)].mean().groupby(by).std().reset_index()
     spread = spread.melt(by, var_name="measure", value_name="seed_sd")
-    return means(rows, by, measures).drop(columns="sd").merge(spread, how="left")
+    table = means(rows, by, measures, bounded=SHARES).drop(columns="sd")
+    return table.merge(spread, on=[*by, "measure"], how="left", validate="one_to_one")
 
 
 def _claims(scores: pd.DataFrame) -> Iterator[Quantity]:

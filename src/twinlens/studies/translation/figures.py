@@ -28,7 +28,8 @@ def draw(tables: Tables) -> Figures:
         yield name, facets(table, paint, "measure", "model", title=title, size=(3.1, 2.7))
     for model, rows in tables["examples"].groupby("model"):
         shortest = rows.loc[rows["prompt"].str.len().sort_values(kind="stable").index]
-        shown = rows.merge(shortest.drop_duplicates("dataset").head(2)[["dataset", "item"]])
+        chosen = shortest.drop_duplicates("dataset").head(2)[["dataset", "item"]]
+        shown = rows.merge(chosen, on=["dataset", "item"], validate="many_to_one")
         heading = shown["dataset"] + ": " + shown["prompt"]
         yield (
             f"example_layers--{model}",

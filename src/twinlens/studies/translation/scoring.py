@@ -3,7 +3,7 @@
 import pandas as pd
 from sacrebleu.metrics import CHRF
 
-from twinlens.metrics.overlap import bleu_for, delta_rep, sentence_statistics
+from twinlens.metrics.overlap import bleu_for, delta_rep, sentence_statistics, signature
 from twinlens.text.languages import language_code
 
 
@@ -16,5 +16,5 @@ def score(rows: pd.DataFrame) -> pd.DataFrame:
     )
     for name, metric in (("bleu", bleu_for(language)), ("chrf", CHRF())):
         scored[f"{name}_statistics"] = sentence_statistics(metric, *texts)
-        scored[f"{name}_signature"] = str(metric.get_signature())
+        scored[f"{name}_signature"] = signature(metric)
     return scored

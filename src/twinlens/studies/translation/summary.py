@@ -14,13 +14,17 @@ from twinlens.studies.translation.corpus import corpus_draws
 from twinlens.text.languages import language_code
 
 HIGH, FROM_LOW, INTO_LOW = "high-resource", "from low-resource", "into low-resource"
+KEY = ["model", "dataset", "item", "layer"]
 OPTIONAL = {"comet": "COMET", "delta_ted": "ΔTED"}
 RIGHT_CHRF = 50  # only for the explorer's filter
 
 
 def summarise(
-    scores: pd.DataFrame, low_resource: list[str], enabled: dict[str, bool], examples: int
+    scores: pd.DataFrame, comet: pd.DataFrame, ted: pd.DataFrame, low_resource: list[str], enabled: dict[str, bool], examples: int
 ) -> dict[str, pd.DataFrame]:
+    for optional in (comet, ted):
+        if len(optional):
+            scores = scores.merge(optional, on=KEY, how="left", validate="one_to_one")
     into, out_of = (
         scores[f"{side}_language"].map(language_code).isin(low_resource)
         for side in ("target", "source")

@@ -9,7 +9,6 @@ import pandas as pd
 import yaml
 
 from twinlens.views.report.explorer import TEMPLATES, explorer_data
-from twinlens.views.report.texts import STUDIES
 
 # Small enough to read whole.
 SHOWN_TABLES = {
@@ -22,16 +21,16 @@ SHOWN_TABLES = {
 
 
 def render_report(
-    results: Path, claims: pd.DataFrame, provenance: dict[str, Any], *, with_examples: bool = True
+    results: Path, claims: pd.DataFrame, provenance: dict[str, Any], texts: dict[str, Any], *, with_examples: bool = True
 ) -> str:
     """Without examples, the page holds no text from any dataset."""
     config = provenance["config"]
     studies = [
         {
             "name": name,
-            "title": STUDIES[name]["title"],
+            "title": texts[name]["title"],
             "figures": list(
-                _figures(results / name / "figures", STUDIES[name]["figures"], with_examples)
+                _figures(results / name / "figures", texts[name]["figures"], with_examples)
             ),
             "tables": {
                 table: pd.read_parquet(results / name / "tables" / f"{table}.parquet")

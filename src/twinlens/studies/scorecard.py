@@ -1,0 +1,55 @@
+"""A verdict on each of the papers' claims, for each model that it was tested on."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from twinlens.studies.quantities import NOTES
+from twinlens.views.report.verdicts import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+
+SIDES = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+COLUMNS = [
+    *("id", "verdict", "claim", "published", "model", "data", "quantity", "value", "low", "high"),
+    *("n", "side", "threshold", "departures", "lens", "outcome", "reason", "rests_on"),
+]
+
+
+def scorecard(quantities: pd.DataFrame, claims: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """A row for each quantity, with the verdict of the whole test that it is part of.
+
+    `claims` come from each study's `claims()`.
+    """
+    rows = []
+    for claim, about in claims.items():
+        named = {"id": claim, "claim": about["claim"], "published": about["published"]}
+        own = quantities[quantities["id"] == claim]
+        tested = own.dropna(subset="quantity")
+        if tested.empty and about["expected"]:
+            reason = next(iter(own["reason"]), "this run has no data for it")
+            rows.append(NOTES | named | {"verdict": NOT_RUN, "reason": reason})
+        for (_, model, _), test in tested.groupby(["lens", "model", "data"], sort=False):
+            judged = {"verdict": verdict(test), "departures": "; ".join(about["departures"][model])}
+            for row in test.to_dict("records"):
+                rows.append(row | named | judged | {"outcome": outcome(row)})
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
+
+
+def verdict(test: pd.DataFrame) -> str:
+    """A test holds if all its quantities do, and fails if one does."""
+    outcomes = {outcome(row) for row in test.to_dict("records")}
+    if FAILS in outcomes:
+        return FAILS
+    return HOLDS if outcomes == {HOLDS} else INCONCLUSIVE
+
+
+def outcome(quantity: Mapping[str, Any]) -> str:
+    """Whether a quantity's interval is wholly on the claimed side, or wholly on the other."""
+    ends = quantity["low"], quantity["high"]
+    if quantity["reason"] or pd.isna(ends[0]):
+        return INCONCLUSIVE
+    as_claimed = [SIDES[quantity["side"]](end, quantity["threshold"]) for end in ends]
+    if all(as_claimed):
+        return HOLDS
+    return INCONCLUSIVE if any(as_claimed) else FAILS

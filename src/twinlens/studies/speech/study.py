@@ -1,0 +1,67 @@
+"""The speech study's config keys, data, and departures from the paper."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from twinlens.datasets.speech import REGIONAL, covost_pair, read_manifest
+from twinlens.studies.settings import (
+    Languages,
+    ModelSettings,
+    Section,
+    Share,
+    UpToMillion,
+    UpToThousand,
+)
+from twinlens.studies.study import Files, Study, existing
+
+PAPERS_LANGUAGES = ["en", "fr", "es", "pt", "nl", "ja", "ar", "fa", "tr"]
+
+
+class Thresholds(Section):
+    right: Share = 0.1
+    unrelated: Share = 0.2
+    repeats: Annotated[int, Field(ge=2, le=1000)] = 3
+
+
+class SpeechSettings(ModelSettings):
+    languages: Annotated[Languages, Field(min_length=1)] = PAPERS_LANGUAGES
+    clips: UpToMillion = 100
+    split: str = "test"
+    max_new_tokens: UpToMillion = 96
+    num_beams: UpToThousand = 1
+    thresholds: Thresholds = Thresholds()
+
+
+class Speech(Study):
+    name, Settings = "speech", SpeechSettings
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each model with each language."""
+        return [(model, name) for model in self.settings.models for name in self.settings.languages]
+
+    def clips(self, language: str) -> Files:
+        """None for the hub's layout, which is read remotely."""
+        origin = Path(self.sources.origin("speech"))
+        for manifest in (origin, origin / "manifest.tsv"):
+            if manifest.is_file():
+                audio = [existing(path) for path in read_manifest(manifest, language)["path"]]
+                return {"manifest": manifest, "audio": audio}
+        for folder in (origin / REGIONAL.get(language, language), origin):
+            if (folder / "validated.tsv").is_file():
+                text = folder / f"covost_v2.{covost_pair(language)}.tsv"
+                if not text.is_file():
+                    text = self.sources.file("covost_text", f"{text.name}.tar.gz")
+                return {"validated": folder / "validated.tsv", "covost": text}
+        return {}
+
+    def data_files(self) -> list[Files]:
+        return [self.clips(language) for language in self.settings.languages]
+
+    def departures(self, claim: str, model: str) -> dict[str, bool]:
+        source = self.run.datasets.get("speech")
+        return super().departures(claim, model) | {
+            "packaged samples": self.sources.is_sample("speech"),
+            "clips from a local source": bool(self.run.mirror or (source and source.source)),
+        }

@@ -1,0 +1,77 @@
+"""What the workflow asks of a study before any job runs. Each folder's `study.py` answers."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from twinlens.datasets.sources import Sources
+from twinlens.errors import TwinlensError
+from twinlens.studies.settings import ModelSettings, RunSettings
+from twinlens.studies.texts import texts_of
+
+Files = dict[str, Any]  # a rule's named inputs
+
+
+class Study:
+    """A study under one config. `settings` is its own section, and `run` is the rest."""
+
+    name: str
+    Settings: Any  # the type of its section
+
+    def __init__(self, run: RunSettings, sources: Sources) -> None:
+        self.run, self.sources = run, sources
+        self.settings = getattr(run, self.name)
+        if isinstance(self.settings, ModelSettings):
+            self.settings.models = run.short_names(self.settings.models)
+
+    def data_files(self) -> list[Files]:
+        """All that it reads, to be fetched and checksummed."""
+        raise NotImplementedError
+
+    def models(self) -> list[str]:
+        """The pretrained models that it needs, by short name."""
+        return self.settings.models
+
+    def environments(self) -> list[str]:
+        """The conda environments that it needs beside `analysis` and `model`."""
+        return []
+
+    def check(self) -> None:
+        """Refuse settings and tables that would fail in a job, and warn of those with no effect."""
+
+    def check_tools(self, rules: set[str], environments: Path | None) -> None:
+        """Refuse to start `rules` that could not finish. `environments` is None without conda."""
+
+    def claims(self) -> dict[str, dict[str, Any]]:
+        """Its paper's claims, each with how this run departs from the paper for each model."""
+        claims = {}
+        for name, texts in texts_of(self.name).get("claims", {}).items():
+            ways = {model: self.departures(name, model) for model in self.tested_models()}
+            claims[name] = {
+                "claim": texts["claim"],
+                "published": texts["published"],
+                "departures": {model: list(filter(own.get, own)) for model, own in ways.items()},
+                "expected": not self.has_only_own_data(),
+            }
+        return claims
+
+    def has_only_own_data(self) -> bool:
+        """If so, a claim that the data does not bear on is left out, not marked as not run."""
+        return False
+
+    def tested_models(self) -> list[str]:
+        """As the claims table names them."""
+        return self.settings.models
+
+    def departures(self, claim: str, model: str) -> dict[str, bool]:
+        """Each way in which a claim's test can differ from the paper's, and whether it does."""
+        texts = texts_of(self.name)
+        papers = texts["claims"][claim].get("models", texts["models"])
+        return {"another model": not re.search(papers, self.run.models[model].id)}
+
+
+def existing(path: str) -> Path:
+    """A file that the config names."""
+    if not Path(path).expanduser().is_file():
+        raise TwinlensError(f"There is no file {path!r}.")
+    return Path(path).expanduser()

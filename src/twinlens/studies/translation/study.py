@@ -1,0 +1,130 @@
+"""The translation study's config keys, data, and departures from the paper."""
+
+from functools import cached_property
+from pathlib import Path
+
+from twinlens.datasets import flores
+from twinlens.datasets.sources import Sources
+from twinlens.errors import TwinlensError
+from twinlens.studies.settings import (
+    Direction,
+    Directions,
+    Language,
+    Languages,
+    ModelSettings,
+    Name,
+    RunSettings,
+    Section,
+    UpToBillion,
+    UpToMillion,
+    UpToThousand,
+)
+from twinlens.studies.study import Files, Study, existing
+from twinlens.studies.translation.tools import check_comet, check_comet_model, check_parsers
+from twinlens.text.languages import language_code
+
+
+class ParallelFile(Section):
+    path: str
+    direction: Direction
+
+
+class TranslationSettings(ModelSettings):
+    directions: Directions = []
+    files: dict[Name, ParallelFile] = {}
+    low_resource: Languages = ["xh", "zu"]
+    sentences: UpToBillion = 1012
+    max_new_tokens: UpToMillion = 128
+    num_beams: UpToThousand = 1
+    comet: bool = False
+    comet_model: str = "Unbabel/wmt22-comet-da"
+    ted: bool = False
+    ted_min_bleu: float = 10
+    aligner: str = "mbert"
+    parsers: dict[Language, str] = {
+        "en": "en_core_web_md",
+        "fr": "fr_core_news_md",
+        "it": "it_core_news_md",
+        "nl": "nl_core_news_md",
+    }
+
+
+class Translation(Study):
+    name, Settings = "translation", TranslationSettings
+
+    def __init__(self, run: RunSettings, sources: Sources) -> None:
+        super().__init__(run, sources)
+        self.settings.aligner = run.short_names([self.settings.aligner])[0]
+
+    @cached_property
+    def directions(self) -> dict[str, str]:
+        """Each dataset's direction."""
+        own = {name: file.direction for name, file in self.settings.files.items()}
+        return {direction: direction for direction in self.settings.directions} | own
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each model with each dataset that it can translate."""
+        pairs = []
+        for model in self.settings.models:
+            allowed = self.run.models[model].directions
+            for name, direction in self.directions.items():
+                if allowed is None or _codes(direction) in map(_codes, allowed):
+                    pairs.append((model, name))
+        return pairs
+
+    def sentences(self, name: str) -> Files:
+        if own := self.settings.files.get(name):
+            return {"own": existing(own.path)}
+        return {"flores": [self._flores(side) for side in self.directions[name].split("-")]}
+
+    def takes_ted(self, name: str) -> bool:
+        """ΔTED is for high-resource pairs, with a parser for both sides."""
+        parsed = self.settings.parsers.keys() - set(self.settings.low_resource)
+        return self.settings.ted and set(_codes(self.directions[name])) <= parsed
+
+    def parsers(self, name: str) -> list[str]:
+        return [self.settings.parsers[code] for code in _codes(self.directions[name])]
+
+    def data_files(self) -> list[Files]:
+        return [self.sentences(name) for name in self.directions]
+
+    def models(self) -> list[str]:
+        aligners = [self.settings.aligner] if self.settings.ted else []
+        return self.settings.models + aligners
+
+    def environments(self) -> list[str]:
+        wanted = {"comet": self.settings.comet, "parser": self.settings.ted}
+        return [name for name, on in wanted.items() if on]
+
+    def check(self) -> None:
+        if not self.pairs():
+            raise TwinlensError("translation has nothing to run. Give it languages or `files`.")
+
+    def check_tools(self, rules: set[str], environments: Path | None) -> None:
+        if "score_comet" in rules and not environments:
+            check_comet()
+        if "fetch_comet" in rules:
+            check_comet_model(self.settings.comet_model, self.run.allow_pickle)
+        if "score_ted" in rules:
+            datasets = filter(self.takes_ted, self.directions)
+            check_parsers({parser for name in datasets for parser in self.parsers(name)}, environments)
+
+    def has_only_own_data(self) -> bool:
+        return not self.settings.directions
+
+    def departures(self, claim: str, model: str) -> dict[str, bool]:
+        return super().departures(claim, model) | {
+            "packaged samples": bool(self.settings.directions) and self.sources.is_sample("flores"),
+            "your own data": bool(self.settings.files),
+        }
+
+    def _flores(self, language: str) -> Path:
+        """A language's own file where the archive has been unpacked, or else the archive."""
+        origin, name = Path(self.sources.origin("flores")), flores.file_name(language)
+        if origin.is_dir() and not (origin / flores.ARCHIVE).exists():
+            return next(origin.rglob(name), None) or self.sources.file("flores", name)
+        return self.sources.file("flores", flores.ARCHIVE)
+
+
+def _codes(direction: str) -> list[str]:
+    return [language_code(side) for side in direction.split("-")]
