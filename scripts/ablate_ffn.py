@@ -16,6 +16,8 @@ with (
     )
     if len(layers):
         stages, items = job.read("stages"), job.read("judged").query("correct")
-        staged = layers.merge(stages[stages["reading"] == LENS], on=["item", "layer"], validate="one_to_one")
+        staged = layers.merge(
+            stages[stages["reading"] == LENS], on=["item", "layer"], validate="one_to_one"
+        )
         harm = ablate(*pair, items, staged, job.params.k, job.params.seed, job.config["memory_gb"])
     job.write("ablation", harm)

@@ -1,7 +1,7 @@
 from transformers import AutoTokenizer
 
-from twinlens.pipeline.running import current_job
 from twinlens.pipeline.decoding import decode_shard
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     items = job.shard()

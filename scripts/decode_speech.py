@@ -1,6 +1,6 @@
 from twinlens.lenses.decoder.requests import TASKS
-from twinlens.pipeline.running import current_job
 from twinlens.pipeline.decoding import decode_shard
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     items = job.shard()

@@ -1,5 +1,5 @@
-from twinlens.pipeline.running import current_job
 from twinlens.pipeline.decoding import decode_shard
+from twinlens.pipeline.running import current_job
 from twinlens.studies.translation.items import prompts
 
 with current_job() as job:

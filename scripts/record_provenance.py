@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from twinlens.pipeline.running import current_job
 from twinlens.pipeline.provenance import provenance
+from twinlens.pipeline.running import current_job
 
 with current_job() as job:
     results = Path(job.output.provenance).parent

@@ -8,8 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from twinlens.metrics import chrf
 from twinlens.metrics.auroc import auroc_draws
-from twinlens.metrics.bootstrap import interval, mean_draws, means, median_draws, resamples
+from twinlens.metrics.bootstrap import (
+    difference,
+    interval,
+    mean_draws,
+    means,
+    median_draws,
+    resamples,
+)
 from twinlens.metrics.error_rate import error_rate, error_rate_name
 from twinlens.metrics.overlap import delta_rep
 from twinlens.metrics.trees import ROOT, Parse, content_heads, tree_distance
@@ -58,6 +66,33 @@ def test_missing_values_are_not_counted_and_one_item_has_no_interval():
 def scored(outputs, references, language):
     rows = pd.DataFrame({"output": outputs, "reference": references, "target_language": language})
     return score(rows.reset_index(names="item"))
+
+
+def test_unrelated_sets_of_one_size_are_not_paired():
+    draws = mean_draws(VALUES, range(200))
+    assert not difference(draws, draws, paired=True).any()
+    apart = difference(draws, draws, paired=False)
+    assert apart[0] == 0
+    assert apart[1:].std() == pytest.approx(VALUES.std() * (2 / 200) ** 0.5, rel=0.1)
+
+
+def test_a_share_of_none_or_all_has_the_exact_interval():
+    rows = pd.DataFrame({"item": [*range(12)] * 2, "group": "g", "no": False, "yes": True, "x": 0})
+    table = means(rows, ["group"], ["no", "yes", "x"])
+    exact = [scipy.stats.binomtest(count, 12).proportion_ci() for count in (0, 12)]
+    assert np.allclose(table[["low", "high"]], [*exact, (0, 0)])
+
+
+@given(st.text("ab c", max_size=12), st.lists(st.text("ab c", max_size=9), min_size=1, max_size=3))
+def test_chrf_is_the_same_with_and_without_sacrebleus_private_calls(output, references):
+    private, without = sacrebleu.CHRF(), object()
+    assert hasattr(private, "_extract_corpus_statistics")
+    assert hasattr(private, "_compute_f_score")
+    for metric in (private, without):
+        counts = np.array([chrf.statistics(metric, output, references)])
+        assert chrf.scores(metric, counts)[0] == pytest.approx(
+            sacrebleu.sentence_chrf(output, references).score
+        )
 
 
 def test_bleu_and_chrf_are_sacrebleus():

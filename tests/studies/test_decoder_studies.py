@@ -8,12 +8,12 @@ from twinlens.datasets.sources import packaged
 from twinlens.studies.capitals import scoring as capitals
 from twinlens.studies.capitals import summary as capitals_summary
 from twinlens.studies.capitals.items import questions
+from twinlens.studies.scorecard import verdict
 from twinlens.studies.speech import scoring as speech
 from twinlens.studies.speech import summary as speech_summary
 from twinlens.studies.translation import scoring as translation
 from twinlens.studies.translation import summary as translation_summary
 from twinlens.studies.translation.items import prompts
-from twinlens.views.report.scorecard import verdict
 
 THRESHOLDS = {"right": 0.1, "unrelated": 0.2, "repeats": 3}
 
@@ -128,7 +128,9 @@ def test_translation_claims_and_metrics_that_are_off():
             )
         )
     off = {"comet": False, "delta_ted": False}
-    tables = translation_summary.summarise(pd.concat(parts, ignore_index=True), ["xh"], off, 2)
+    tables = translation_summary.summarise(
+        pd.concat(parts, ignore_index=True), [], [], ["xh"], off, 2
+    )
     claims = tables["claims"]
     assert claims["value"][:2].tolist() == pytest.approx([1, 5 / 3 - 1 / 2])
     assert [verdict(test) for _, test in claims.groupby("id")] == ["holds", "inconclusive"]
@@ -157,6 +159,8 @@ def test_only_prompted_models_get_a_prompt_and_text_stays_text():
 )
 def test_verdicts(ends, expected):
     assert (
-        verdict(pd.DataFrame(ends, columns=["low", "high"]).assign(side=">", threshold=0))
+        verdict(
+            pd.DataFrame(ends, columns=["low", "high"]).assign(side=">", threshold=0, reason="")
+        )
         == expected
     )

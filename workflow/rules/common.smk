@@ -40,7 +40,11 @@ wildcard_constraints:
 
 onstart:
     internals.spare_the_scheduler(workflow)
-    or_exit(plan.check_tools, internals.rules_to_run(workflow), internals.uses_conda(workflow))
+    or_exit(
+        plan.check_tools,
+        internals.rules_to_run(workflow),
+        internals.uses_conda(workflow),
+    )
 
 
 def shards_of(output, study):

@@ -189,7 +189,15 @@ rule summarise_ffn:
     resources:
         **plan.analysis_resources(12),
     params:
-        **summary_params("ffn", tuning_items=settings.ffn.tuning_items, seed=settings.seed),
-        labels={FFN.format(model=model, dataset=dataset): {"model": model, "dataset": dataset} for model, dataset in FFN_PAIRS},
+        **summary_params(
+            "ffn", tuning_items=settings.ffn.tuning_items, seed=settings.seed
+        ),
+        labels={
+            FFN.format(model=model, dataset=dataset): {
+                "model": model,
+                "dataset": dataset,
+            }
+            for model, dataset in FFN_PAIRS
+        },
     script:
         "../../scripts/summarise.py"

@@ -24,9 +24,7 @@ rule build_report:
         provenance=rules.record_provenance.output.provenance,
         figures=[f"{RESULTS}/{study}/figures" for study in settings.studies],
         tables=[
-            file
-            for study in settings.studies
-            for file in tables_of(study).values()
+            file for study in settings.studies for file in tables_of(study).values()
         ],
     output:
         page=report(

@@ -144,6 +144,13 @@ rule summarise_translation:
     conda:
         plan.env("analysis")
     params:
-        **summary_params("translation", low_resource=settings.translation.low_resource, enabled={"comet": settings.translation.comet, "delta_ted": settings.translation.ted}),
+        **summary_params(
+            "translation",
+            low_resource=settings.translation.low_resource,
+            enabled={
+                "comet": settings.translation.comet,
+                "delta_ted": settings.translation.ted,
+            },
+        ),
     script:
         "../../scripts/summarise.py"

@@ -104,7 +104,9 @@ def _modules(pattern: str) -> Iterator[Path]:
 @cache
 def _data_files(path: Path) -> list[Path]:
     """A module that looks up its own folder may read any template or text under it."""
-    words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree(path))}
+    words = {
+        getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree(path))
+    }
     if not words & FINDS_DATA:
         return []
     return [file for file in path.parent.rglob("*") if file.suffix in DATA_SUFFIXES]

@@ -36,7 +36,11 @@ def spare_the_scheduler(workflow: Any) -> None:
 def rules_to_run(workflow: Any) -> set[str]:
     """Without them, a missing tool stops its own job and not the start of the run."""
     try:
-        return set() if is_cluster_job(workflow) else {job.rule.name for job in workflow.dag.needrun_jobs()}
+        return (
+            set()
+            if is_cluster_job(workflow)
+            else {job.rule.name for job in workflow.dag.needrun_jobs()}
+        )
     except AttributeError:
         return set()
 

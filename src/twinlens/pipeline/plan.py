@@ -69,7 +69,12 @@ class Plan:
         }
 
     def data_files(self) -> list[Path]:
-        groups = [group for study in self.chosen for named in study.data_files() for group in named.values()]
+        groups = [
+            group
+            for study in self.chosen
+            for named in study.data_files()
+            for group in named.values()
+        ]
         lists = [group if isinstance(group, list) else [group] for group in groups]
         return sorted({file for files in lists for file in files})
 

@@ -84,7 +84,9 @@ def _stage_heatmap(axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame) -> None
         sns.heatmap(
             only, ax=axes, cmap=shades, norm=PowerNorm(0.5, 0, 1), cbar=False, xticklabels=4
         )
-    own = counts.merge(rows[["dataset", "reading"]].head(1), on=["dataset", "reading"], validate="many_to_one")
+    own = counts.merge(
+        rows[["dataset", "reading"]].head(1), on=["dataset", "reading"], validate="many_to_one"
+    )
     for row in own[own["measure"] == "layers"].itertuples():
         axes.text(
             shares.shape[1] * 1.02, STAGES.index(row.stage) + 0.5, f"{row.value:.1f}", va="center"

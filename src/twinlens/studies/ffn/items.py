@@ -34,7 +34,9 @@ def muse_entries(
     pairs = muse[frequent & muse["source"].isin(words.index)]
     pairs = pairs[pairs["source"] != pairs["translation"].map(fold)]
     listed = pairs.groupby("source", sort=False)["translation"].agg(list)
-    linked = senses[senses["word"].isin(listed.index)].merge(foreign, on="synset", validate="many_to_many")
+    linked = senses[senses["word"].isin(listed.index)].merge(
+        foreign, on="synset", validate="many_to_many"
+    )
     linked = linked[linked["word_x"] != linked["word_y"].map(fold)]
     more = linked.groupby("word_x")["word_y"].agg(list)
     answers = [list(dict.fromkeys(own + more.get(word, []))) for word, own in listed.items()]

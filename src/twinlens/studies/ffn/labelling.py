@@ -20,7 +20,9 @@ def label_stages(
     """A row for each reading of each layer whose FFN raised the logit."""
     helpful = layers.loc[layers["contribution"] > 0, ["item", "layer"]]
     rows = readings.merge(helpful, on=["item", "layer"], validate="many_to_one")
-    rows = rows.merge(items[["item", "source", "answer", "correct"]], on="item", validate="many_to_one")
+    rows = rows.merge(
+        items[["item", "source", "answer", "correct"]], on="item", validate="many_to_one"
+    )
     lexicon = Lexicon(entries)
 
     def labelled(

@@ -1,5 +1,7 @@
 """The FFN study's config keys, data, and departures from the paper."""
 
+# ruff: noqa: RUF012 (pydantic copies each default)
+
 from functools import cached_property
 from typing import Literal
 

@@ -54,7 +54,9 @@ class Results:
             .agg(layers="size", mean_layer="mean")
         )
         grid = self.correct.merge(pd.DataFrame({"stage": STAGES}), how="cross")
-        rows = grid.merge(found.reset_index(), on=[*KEY, "stage"], how="left", validate="one_to_one")
+        rows = grid.merge(
+            found.reset_index(), on=[*KEY, "stage"], how="left", validate="one_to_one"
+        )
         rows = rows.fillna({"layers": 0})
         return rows.assign(present=rows["layers"] > 0)
 

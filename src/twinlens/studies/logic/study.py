@@ -1,5 +1,7 @@
 """The logic study's config keys, data, and departures from the paper."""
 
+# ruff: noqa: RUF012 (pydantic copies each default)
+
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -40,7 +42,11 @@ class LogicSettings(Section):
     size_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     evaluation: Annotated[int, Field(gt=0, le=10**7)] = 100_000
     checkpoint_evaluation: UpToBillion = 1000
-    seeds: Annotated[list[Seed], AS_LIST, DISTINCT, Field(min_length=1, max_length=1000)] = [0, 1, 2]
+    seeds: Annotated[list[Seed], AS_LIST, DISTINCT, Field(min_length=1, max_length=1000)] = [
+        0,
+        1,
+        2,
+    ]
     training: Training = Training()
 
 

@@ -1,5 +1,7 @@
 """The translation study's config keys, data, and departures from the paper."""
 
+# ruff: noqa: RUF012 (pydantic copies each default)
+
 from functools import cached_property
 from pathlib import Path
 
@@ -107,7 +109,9 @@ class Translation(Study):
             check_comet_model(self.settings.comet_model, self.run.allow_pickle)
         if "score_ted" in rules:
             datasets = filter(self.takes_ted, self.directions)
-            check_parsers({parser for name in datasets for parser in self.parsers(name)}, environments)
+            check_parsers(
+                {parser for name in datasets for parser in self.parsers(name)}, environments
+            )
 
     def has_only_own_data(self) -> bool:
         return not self.settings.directions

@@ -20,7 +20,12 @@ RIGHT_CHRF = 50  # only for the explorer's filter
 
 
 def summarise(
-    scores: pd.DataFrame, comet: pd.DataFrame, ted: pd.DataFrame, low_resource: list[str], enabled: dict[str, bool], examples: int
+    scores: pd.DataFrame,
+    comet: pd.DataFrame,
+    ted: pd.DataFrame,
+    low_resource: list[str],
+    enabled: dict[str, bool],
+    examples: int,
 ) -> dict[str, pd.DataFrame]:
     for optional in (comet, ted):
         if len(optional):

@@ -38,7 +38,9 @@ def check_parsers(parsers: set[str], environments: Path | None) -> None:
     for name in sorted({"spacy", "apted", *parsers}):
         if Path(name).is_dir():
             continue
-        found = name in (environments / "parser.yaml").read_text() if environments else find_spec(name)
+        found = (
+            name in (environments / "parser.yaml").read_text() if environments else find_spec(name)
+        )
         if not found:
             raise TwinlensError(
                 f"ΔTED needs {name}. Use `--sdm conda` (`make run SDM=conda`) with the parsers "

@@ -21,7 +21,12 @@ SHOWN_TABLES = {
 
 
 def render_report(
-    results: Path, claims: pd.DataFrame, provenance: dict[str, Any], texts: dict[str, Any], *, with_examples: bool = True
+    results: Path,
+    claims: pd.DataFrame,
+    provenance: dict[str, Any],
+    texts: dict[str, Any],
+    *,
+    with_examples: bool = True,
 ) -> str:
     """Without examples, the page holds no text from any dataset."""
     config = provenance["config"]
