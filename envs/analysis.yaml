@@ -25,3 +25,4 @@ dependencies:
   - seaborn-base=0.13.2
   - pip:
       - opencc==1.4.2
+      - openpyxl==3.1.5

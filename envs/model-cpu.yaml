@@ -26,3 +26,4 @@ dependencies:
   - transformers=5.17.0
   - pip:
       - opencc==1.4.2
+      - peft==0.22.0

@@ -25,4 +25,5 @@ dependencies:
   - pip:
       - accelerate==1.13.0
       - opencc==1.4.2
+      - peft==0.22.0
       - torch==2.13.0

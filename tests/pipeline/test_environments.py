@@ -11,6 +11,7 @@ from world import ROOT
 
 from twinlens.pipeline.code import isolated_import_path
 from twinlens.pipeline.imports import PACKAGE, reached_files, tree
+from twinlens.studies.registry import STUDIES
 
 RULES = re.findall(
     r'(?s)plan\.env\("(\w+)"\).*?script:\s+"\.\./\.\./(.*?)"',
@@ -27,7 +28,11 @@ PACKAGE_OF = {
 # What comes with another package, as the pin files show.
 BROUGHT_ALONG = {"markupsafe", "PIL", "packaging"}
 # Imported inside a function, which no job in these environments calls.
-NEVER_CALLED = {"comet": {"openpyxl"}, "parser": {"openpyxl"}, "model": {"bitsandbytes", "torchao"}}
+NEVER_CALLED = {
+    "comet": {"openpyxl"},
+    "parser": {"openpyxl"},
+    "model": {"openpyxl", "bitsandbytes", "torchao"},
+}
 
 
 def dependencies(name):
@@ -53,7 +58,8 @@ def third_party_imports(path):
 
 @pytest.mark.parametrize(("environment", "script"), sorted(set(RULES)))
 def test_an_environment_holds_all_that_its_rule_imports(environment, script):
-    files = [path for path in reached_files(ROOT / script) if path.suffix == ".py"]
+    reached = set().union(*(reached_files(ROOT / script, study) for study in STUDIES))
+    files = [path for path in reached if path.suffix == ".py"]
     modules = set().union(*map(third_party_imports, files))
     modules -= BROUGHT_ALONG | NEVER_CALLED.get(environment, set())
     needed = {PACKAGE_OF.get(name, name) for name in modules}

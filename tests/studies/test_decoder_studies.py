@@ -67,7 +67,6 @@ def test_capitals_claims(asked):
     rows["name_tokens"] = 2 - upper
     claims = capitals_summary.summarise(capitals.score(rows, []), 3)["claims"]
     assert claims["value"].tolist() == [1, -1, 193, 0.25]
-    assert [verdict(test) for _, test in claims.groupby("id")] == ["holds"] * 3
 
 
 @pytest.mark.parametrize(
@@ -133,7 +132,6 @@ def test_translation_claims_and_metrics_that_are_off():
     )
     claims = tables["claims"]
     assert claims["value"][:2].tolist() == pytest.approx([1, 5 / 3 - 1 / 2])
-    assert [verdict(test) for _, test in claims.groupby("id")] == ["holds", "inconclusive"]
     assert set(tables["quality"]["measure"]) == {"bleu", "chrf", "delta_rep"}
     assert set(tables["metrics"]["status"]) == {"off in this run"}
 

@@ -41,7 +41,8 @@ def read_common_voice(validated: str | Path, covost: str | Path, split: str) -> 
     text = read_text(covost) if Path(covost).suffix == ".tsv" else member(covost, "*.tsv")
     translations = _table(text, covost, ["path", "translation", "split"])
     sentences = _table(read_text(validated), validated, ["path", "sentence"])
-    rows = translations[translations["split"] == split].merge(sentences, on="path")
+    rows = translations[translations["split"] == split]
+    rows = rows.merge(sentences.drop_duplicates("path"), on="path", validate="many_to_one")
     if rows.empty:
         raise TwinlensError(f"{validated} has none of the {split} clips of {covost}.")
     files = [str(Path(validated).parent / "clips" / name) for name in rows["path"]]

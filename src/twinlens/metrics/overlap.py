@@ -35,7 +35,7 @@ def corpus_scores(metric: BLEU | CHRF, totals: np.ndarray) -> np.ndarray:
         return chrf.scores(metric, totals)
     scores = (
         BLEU.compute_bleu(counts[:4], counts[4:], length, reference_length, smooth_method="exp")
-        for length, reference_length, *counts in totals.tolist()
+        for length, reference_length, *counts in totals.astype(int).tolist()
     )
     return np.array([own.score for own in scores])
 
