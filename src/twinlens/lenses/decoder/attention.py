@@ -1,4 +1,8 @@
-"""Attention for one new token a row, over a cache whose finished rows can be dropped."""
+"""Attention for one new token of each sequence, over KV caches whose finished rows can be dropped.
+
+A row is one input's states at one site. Hidden states are (rows, beams, width), and greedy
+decoding has one beam.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +11,9 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from twinlens.lenses.decoder.parts import Attention
+from twinlens.models.weights import bias_of, weight_of
+
+FIRST_CAPACITY = 64  # tokens in a new KV cache, which doubles when it is full
 
 
 @dataclass(frozen=True)
@@ -20,79 +27,125 @@ class Compaction:
     @classmethod
     def dropping(cls, finished: Tensor) -> "Compaction":
         rows = int((~finished).sum())
-        return cls(finished[:rows].nonzero()[:, 0], (~finished[rows:]).nonzero()[:, 0] + rows, rows)
+        gaps = finished[:rows].nonzero()[:, 0]
+        movers = (~finished[rows:]).nonzero()[:, 0] + rows
+        return cls(gaps, movers, rows)
 
     def apply(self, tensor: Tensor) -> Tensor:
+        """The live rows. It overwrites `tensor`."""
         tensor[self.gaps] = tensor[self.movers]
         return tensor[: self.rows]
 
 
 class SelfAttention:
-    def __init__(self, parts: Attention, rows: int, length: int) -> None:
-        self.parts = parts
-        shape = rows, parts.heads, length, parts.key.out_features // parts.heads
-        self.keys, self.values = (parts.key.weight.new_empty(shape) for _ in range(2))
-        self.filled = 0
+    """Its KV cache is (rows, beams, heads, capacity, head width)."""
 
-    def __call__(self, hidden: Tensor, bias: Tensor | None) -> Tensor:
-        rows, heads = len(hidden), self.parts.heads
-        self.keys[:rows, :, self.filled] = self.parts.key(hidden).view(rows, heads, -1)
-        self.values[:rows, :, self.filled] = self.parts.value(hidden).view(rows, heads, -1)
-        self.filled += 1
-        keys, values = (cache[:rows, :, : self.filled] for cache in (self.keys, self.values))
-        return _attend(self.parts, hidden, keys, values, bias)
+    def __init__(self, parts: Attention) -> None:
+        self.parts = parts
+        self.keys = self.values = torch.empty(0)
+        self.length = 0
+
+    def __call__(self, hidden: Tensor, position_bias: Tensor | None) -> Tensor:
+        query, key, value = (
+            projection(hidden).unflatten(-1, (self.parts.heads, 1, -1))
+            for projection in (self.parts.query, self.parts.key, self.parts.value)
+        )
+        self.keys = self._appended(self.keys, key)
+        self.values = self._appended(self.values, value)
+        self.length += 1
+        keys, values = self._filled(self.keys), self._filled(self.values)
+        mixed = _attend(query, keys, values, self.parts.scale, position_bias)
+        return self.parts.out(mixed.flatten(2))
 
     def compact(self, compaction: Compaction) -> None:
-        for cache in (self.keys, self.values):
-            compaction.apply(cache[:, :, : self.filled])
+        compaction.apply(self._filled(self.keys))
+        compaction.apply(self._filled(self.values))
+        self.keys, self.values = self.keys[: compaction.rows], self.values[: compaction.rows]
+
+    def follow(self, parents: Tensor) -> None:
+        """Give each beam the past of its parent, which `parents` (rows, beams) names."""
+        in_place = torch.arange(parents.shape[1], device=parents.device)
+        rows, beams = (parents != in_place).nonzero(as_tuple=True)
+        for cache in (self._filled(self.keys), self._filled(self.values)):
+            cache[rows, beams] = cache[rows, parents[rows, beams]]
+
+    def _appended(self, cache: Tensor, new: Tensor) -> Tensor:
+        if self.length == 0:
+            cache = new.new_empty(*new.shape[:3], FIRST_CAPACITY, new.shape[4])
+        elif self.length == cache.shape[3]:
+            cache = torch.cat([cache, torch.empty_like(cache)], 3)
+        cache[..., self.length : self.length + 1, :] = new
+        return cache
+
+    def _filled(self, cache: Tensor) -> Tensor:
+        return cache[..., : self.length, :]
 
 
 class CachedCrossAttention:
     """Projects the encoder's states once. Best when they are few, as in text."""
 
-    def __init__(self, parts: Attention, states: Tensor, visible: Tensor) -> None:
+    def __init__(self, parts: Attention, states: Tensor, attention_mask: Tensor) -> None:
         self.parts = parts
-        real = states[visible]
-        self.keys, self.values = (
-            _scatter_heads(projection(real), visible, parts.heads)
-            for projection in (parts.key, parts.value)
-        )
+        real = states[attention_mask]
+        self.keys = _by_head(parts.key(real), attention_mask, parts.heads)
+        self.values = _by_head(parts.value(real), attention_mask, parts.heads)
 
-    def __call__(self, hidden: Tensor, padding: Tensor | None) -> Tensor:
-        return _attend(self.parts, hidden, self.keys, self.values, padding)
+    def __call__(self, hidden: Tensor, padding_bias: Tensor) -> Tensor:
+        # A row's beams are queries over one cache: (rows, heads, beams, head width).
+        query = self.parts.query(hidden).unflatten(-1, (self.parts.heads, -1)).transpose(1, 2)
+        mixed = _attend(query, self.keys, self.values, self.parts.scale, padding_bias)
+        return self.parts.out(mixed.transpose(1, 2).flatten(2))
 
     def compact(self, compaction: Compaction) -> None:
         self.keys, self.values = compaction.apply(self.keys), compaction.apply(self.values)
 
 
-def folded_cross_attention(parts: Attention, states: Tensor, hidden: Tensor) -> Tensor:
-    """Attend to the states themselves, with no cache. Best for Whisper's 1,500 frames.
+class FoldedCrossAttention:
+    """Attends to the states themselves, with no cache. Best for Whisper's 1,500 frames.
 
     q·(Ks) is (Kᵀq)·s, and a weighted mean of Vs is V times the weighted mean of s. The key's bias
-    adds the same to every score, so it drops out.
+    adds the same to every score, so it drops out. All heads and beams share one pass over s.
     """
-    key, value = (part.weight.unflatten(0, (parts.heads, -1)) for part in (parts.key, parts.value))
-    query = parts.query(hidden).unflatten(1, (parts.heads, -1)).transpose(0, 1)
-    probes = (query @ key).transpose(0, 1).contiguous()[:, None]
-    frames = states[:, None]
-    means = scaled_dot_product_attention(probes, frames, frames, scale=parts.scale)[:, 0]
-    mixed = (means.transpose(0, 1) @ value.mT).transpose(0, 1).flatten(1)
-    return parts.out(mixed + parts.value.bias)
+
+    def __init__(self, parts: Attention, dtype: torch.dtype) -> None:
+        self.parts = parts
+        self.key = weight_of(parts.key).to(dtype).unflatten(0, (parts.heads, -1))
+        self.value = weight_of(parts.value).to(dtype).unflatten(0, (parts.heads, -1))
+        self.value_bias = bias_of(parts.value)
+
+    def __call__(self, hidden: Tensor, states: Tensor) -> Tensor:
+        rows, beams, heads = *hidden.shape[:2], self.parts.heads
+        query = self.parts.query(hidden).view(rows * beams, heads, -1).transpose(0, 1)
+        probes = (query @ self.key).transpose(0, 1).reshape(rows, 1, beams * heads, -1)
+        frames = states[:, None]
+        means = scaled_dot_product_attention(
+            probes.contiguous(), frames, frames, scale=self.parts.scale
+        )
+        means = means.reshape(rows * beams, heads, -1).transpose(0, 1)
+        mixed = (means @ self.value.mT).transpose(0, 1).reshape(rows, beams, -1)
+        return self.parts.out(mixed + self.value_bias)
+
+    def compact(self, compaction: Compaction) -> None:
+        """It holds nothing for a row."""
 
 
 def _attend(
-    parts: Attention, hidden: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None
+    query: Tensor, keys: Tensor, values: Tensor, scale: float, bias: Tensor | None
 ) -> Tensor:
-    # For a single query, two plain products beat the fused kernel.
-    query = parts.query(hidden).view(len(hidden), parts.heads, 1, -1) * parts.scale
-    scores = query @ keys.mT
-    weights = (scores if bias is None else scores + bias).softmax(-1, dtype=torch.float32)
-    return parts.out((weights.to(values.dtype) @ values).flatten(1))
+    if keys.shape[-2] == 1:
+        # The one weight is 1. On a GPU, torch would compile this product, which needs a C compiler.
+        return values.expand_as(query)
+    # For so few queries, two plain products beat the fused kernel.
+    scores = (query * scale) @ keys.mT
+    if bias is not None:
+        scores += bias
+    weights = scores.softmax(-1, dtype=torch.float32)
+    return weights.to(values.dtype) @ values
 
 
-def _scatter_heads(projected: Tensor, visible: Tensor, heads: int) -> Tensor:
+def _by_head(projected: Tensor, attention_mask: Tensor, heads: int) -> Tensor:
     """(real positions, width) -> (rows, heads, positions, head width), with zeros for padding."""
-    rows, positions = visible.shape
+    rows, positions = attention_mask.shape
     cache = projected.new_zeros(rows, heads, positions, projected.shape[1] // heads)
-    cache.transpose(1, 2)[visible] = projected.unflatten(1, (heads, -1))
+    cache.transpose(1, 2)[attention_mask] = projected.unflatten(1, (heads, -1))
     return cache

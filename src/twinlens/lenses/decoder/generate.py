@@ -1,54 +1,59 @@
-"""Decoding with the library's own `generate`: for beam search, other families and self-checks."""
+"""Decoding with the library's own `generate`, for models that the fast loop cannot stand in for."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from transformers import GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
-from twinlens.lenses.decoder.rules import Rules
+from twinlens.lenses.decoder.settings import GenerationSettings
 
 
 def generate(
-    model: Any, states: Tensor, visible: Tensor | None, prefixes: Tensor, rules: Rules, beams: int
-) -> list[list[int]]:
-    """Each row's new tokens, with its end token if it reached one."""
-    sequences = run_generate(model, states, visible, prefixes, rules, num_beams=beams)
-    outputs = []
-    for row in sequences[:, prefixes.shape[1] :].tolist():
-        ends = (place + 1 for place, token in enumerate(row) if token in rules.end)
-        outputs.append(row[: next(ends, None)])
-    return outputs
-
-
-def run_generate(
     model: Any,
     states: Tensor,
-    visible: Tensor | None,
+    attention_mask: Tensor,
     prefixes: Tensor,
-    rules: Rules,
-    **settings: Any,
-) -> Any:
+    settings: GenerationSettings,
+    *observers: Callable[[Tensor, Tensor], Tensor],
+) -> list[list[int]]:
+    """Each row's new tokens, with its end token if it reached one.
+
+    Args:
+        states: (rows, positions, width), in the place of the encoder's output.
+        attention_mask: (rows, positions).
+        prefixes: (rows, prefix length).
+        observers: Logits processors, which are shown every step's tokens and scores.
+    """
     # A shallow copy shares the weights, and leaves behind the checkpoint's repetition controls.
     plain = copy.copy(model)
     plain.generation_config = GenerationConfig(
-        max_new_tokens=rules.max_new_tokens,
+        max_new_tokens=settings.max_new_tokens + settings.forced_bos,
+        num_beams=settings.num_beams,
         decoder_start_token_id=int(prefixes[0, 0]),
-        eos_token_id=rules.end,
-        pad_token_id=rules.end[0],
-        suppress_tokens=rules.banned or None,
-        begin_suppress_tokens=rules.banned_first or None,
+        forced_bos_token_id=int(prefixes[0, -1]) if settings.forced_bos else None,
+        eos_token_id=settings.end_tokens,
+        pad_token_id=settings.end_tokens[0],
+        suppress_tokens=settings.suppressed or None,
+        begin_suppress_tokens=settings.suppressed_first or None,
         use_cache=getattr(model.config, "use_cache", True),
-        **settings,
     )
-    if visible is None:
-        visible = states.new_ones(states.shape[:2], dtype=torch.bool)
     # Whisper's own override would detect the language and move its window, so go past it.
-    return GenerationMixin.generate(
+    sequences = GenerationMixin.generate(
         plain,
         encoder_outputs=BaseModelOutput(last_hidden_state=states),
-        attention_mask=visible.long(),
-        decoder_input_ids=prefixes,
+        attention_mask=attention_mask.long(),
+        decoder_input_ids=prefixes[:, :-1] if settings.forced_bos else prefixes,
+        logits_processor=list(observers),
     )
+    new_tokens = sequences[:, prefixes.shape[1] :].tolist()
+    return [_up_to_end(tokens, settings.end_tokens) for tokens in new_tokens]
+
+
+def _up_to_end(tokens: list[int], end_tokens: list[int]) -> list[int]:
+    for count, token in enumerate(tokens, 1):
+        if token in end_tokens:
+            return tokens[:count]
+    return tokens

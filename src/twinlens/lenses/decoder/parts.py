@@ -1,4 +1,4 @@
-"""A decoder's modules under one set of names, for the greedy loop to run."""
+"""A decoder's modules under one set of names, for the fast loop to run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,89 +7,104 @@ from typing import Any
 
 from torch import Tensor, nn
 
-Step = Callable[[Tensor], Tensor]
+Function = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Attention:
-    norm: Step
-    query: nn.Linear
-    key: nn.Linear
-    value: nn.Linear
-    out: nn.Linear
+    norm: Function
+    query: nn.Module
+    key: nn.Module
+    value: nn.Module
+    out: nn.Module
     heads: int
-    scale: float
+    scale: float  # of the scores
 
 
 @dataclass(frozen=True)
 class Block:
     self_attention: Attention
     cross_attention: Attention
-    ffn_norm: Step
-    ffn: Step
+    ffn_norm: Function
+    ffn: Function
 
 
 @dataclass(frozen=True)
 class DecoderParts:
-    embed: Callable[[Tensor, int], Tensor]  # tokens, and the position they are all at
+    embed: Callable[[Tensor, int], Tensor]  # token ids, and the position that they are all at
     blocks: list[Block]
     pre_norm: bool
-    unembed: Step
-    vocabulary: int
-    position_bias: Callable[[int], Tensor] | None = None  # length -> (heads, length, length)
+    final_norm: Function
+    head: nn.Module
+    logit_bias: Tensor | None = None  # (vocabulary,), beside any that the head has
+    # A length -> (heads, 1, length), added to the newest token's self-attention scores.
+    position_bias: Callable[[int], Tensor] | None = None
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """(..., width) from the last block -> (..., vocabulary)."""
+        logits = self.head(self.final_norm(hidden))
+        return logits if self.logit_bias is None else logits + self.logit_bias
 
 
 def t5_parts(model: Any) -> DecoderParts:
+    """T5 and mT5."""
     decoder, config = model.decoder, model.config
+    output_scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1.0
 
-    def attention(norm: Step, module: Any) -> Attention:
+    def attention(norm: Function, module: Any) -> Attention:
         return Attention(norm, module.q, module.k, module.v, module.o, module.n_heads, 1.0)
+
+    def position_bias(length: int) -> Tensor:
+        # The bias depends on distance alone, so the first key's column is the last query's row.
+        first_key = decoder.block[0].layer[0].SelfAttention.compute_bias(length, 1)[0]
+        return first_key.flip(1).mT
 
     blocks = [
         Block(
-            attention(own.layer_norm, own.SelfAttention),
-            attention(cross.layer_norm, cross.EncDecAttention),
-            ffn.layer_norm,
-            ffn.DenseReluDense,
+            self_attention=attention(first.layer_norm, first.SelfAttention),
+            cross_attention=attention(second.layer_norm, second.EncDecAttention),
+            ffn_norm=third.layer_norm,
+            ffn=third.DenseReluDense,
         )
-        for own, cross, ffn in (block.layer for block in decoder.block)
+        for first, second, third in (block.layer for block in decoder.block)
     ]
-    scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1.0
-    first = decoder.block[0].layer[0].SelfAttention
     return DecoderParts(
         embed=lambda tokens, _: decoder.embed_tokens(tokens),
         blocks=blocks,
         pre_norm=True,
-        unembed=lambda hidden: model.lm_head(decoder.final_layer_norm(hidden) * scale),
-        vocabulary=model.lm_head.out_features,
-        position_bias=lambda length: first.compute_bias(length, length)[0],
+        final_norm=lambda hidden: decoder.final_layer_norm(hidden) * output_scale,
+        head=model.lm_head,
+        position_bias=position_bias,
     )
 
 
 def bart_parts(model: Any, *, pre_norm: bool) -> DecoderParts:
-    decoder, head = model.get_decoder(), model.get_output_embeddings()
-    final_norm = decoder.layer_norm if pre_norm else nn.Identity()
-    bias = getattr(model, "final_logits_bias", None)
+    """Every family that uses BART's names."""
+    decoder = model.get_decoder()
+    logit_bias = getattr(model, "final_logits_bias", None)
 
-    def attention(norm: Step, module: Any) -> Attention:
+    def attention(norm: Function, module: Any) -> Attention:
         scale = (module.q_proj.out_features // module.num_heads) ** -0.5
         projections = module.q_proj, module.k_proj, module.v_proj, module.out_proj
         return Attention(norm, *projections, module.num_heads, scale)
 
-    def unembed(hidden: Tensor) -> Tensor:
-        logits = head(final_norm(hidden))
-        return logits if bias is None else logits.add_(bias)
-
     blocks = [
         Block(
-            attention(layer.self_attn_layer_norm, layer.self_attn),
-            attention(layer.encoder_attn_layer_norm, layer.encoder_attn),
-            layer.final_layer_norm,
-            nn.Sequential(layer.fc1, layer.activation_fn, layer.fc2),
+            self_attention=attention(layer.self_attn_layer_norm, layer.self_attn),
+            cross_attention=attention(layer.encoder_attn_layer_norm, layer.encoder_attn),
+            ffn_norm=layer.final_layer_norm,
+            ffn=nn.Sequential(layer.fc1, layer.activation_fn, layer.fc2),
         )
         for layer in decoder.layers
     ]
-    return DecoderParts(partial(_bart_embed, decoder), blocks, pre_norm, unembed, head.out_features)
+    return DecoderParts(
+        embed=partial(_bart_embed, decoder),
+        blocks=blocks,
+        pre_norm=pre_norm,
+        final_norm=decoder.layer_norm if pre_norm else nn.Identity(),
+        head=model.get_output_embeddings(),
+        logit_bias=None if logit_bias is None else logit_bias[0],
+    )
 
 
 def _bart_embed(decoder: Any, tokens: Tensor, position: int) -> Tensor:
@@ -97,8 +112,10 @@ def _bart_embed(decoder: Any, tokens: Tensor, position: int) -> Tensor:
     if hasattr(table, "weights"):
         # M2M100 counts from its padding id, and gives padding no position.
         positions = table.weights[position + table.padding_idx + 1]
-        positions = positions * (tokens != table.padding_idx)[:, None]
+        positions = positions * (tokens != table.padding_idx)[..., None]
     else:
         positions = table.weight[position + getattr(table, "offset", 0)]
     hidden = decoder.embed_tokens(tokens) * getattr(decoder, "embed_scale", 1.0) + positions
-    return getattr(decoder, "layernorm_embedding", nn.Identity())(hidden)
+    if hasattr(decoder, "layernorm_embedding"):
+        return decoder.layernorm_embedding(hidden)
+    return hidden

@@ -4,11 +4,14 @@ import re
 from typing import Any
 
 import langcodes
+from langcodes.data_dicts import MACROLANGUAGES
 
 from twinlens.errors import TwinlensError, suggest
 from twinlens.text.languages import language_code
 
 TAG = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")  # NLLB's, and mBART's
+# Where a model has several members of a macrolanguage in one script, the one usually meant.
+USUAL_MEMBER = {"fa": "pes", "no": "nob"}
 
 
 def language_tags(tokenizer: Any) -> dict[str, int]:
@@ -21,20 +24,38 @@ def language_tags(tokenizer: Any) -> dict[str, int]:
 
 def find_tag(language: str, tags: dict[str, int]) -> str:
     """The tag itself, or the one for a plain code or name such as `fr` or `French`."""
+    if not isinstance(language, str):
+        raise TwinlensError(f"A language is a code or a name, such as 'fr', and not {language!r}.")
     if language in tags:
         return language
-    try:
-        code = None if "_" in language else language_code(language)
-    except TwinlensError:
-        code = None
-    matches = [tag for tag in tags if _code(tag) == code]
-    if len(matches) > 1:
-        script = langcodes.get(language if "-" in language else str(code)).maximize().script
-        matches = [tag for tag in matches if tag.endswith(f"_{script}")]
+    matches = _matches(language, list(tags))
     if len(matches) != 1:
-        raise TwinlensError(f"This model has no language {language!r}. {suggest(language, tags)}")
+        advice = suggest(language, matches or tags)
+        raise TwinlensError(f"This model has no language {language!r}. {advice}")
     return matches[0]
 
 
-def _code(tag: str) -> str | None:
-    return langcodes.get(re.split("[_-]", tag)[0]).prefer_macrolanguage().language
+def _matches(language: str, tags: list[str]) -> list[str]:
+    if "_" in language:  # spelled as a tag, so it must be one
+        return []
+    try:
+        code = language_code(language)
+    except TwinlensError:
+        return []
+    # The closest of these that the model has: `fr` is `fra_Latn`, and `ps` is one kind of Pashto.
+    kinds_of_match = (
+        lambda tag: _base(tag) in (language, USUAL_MEMBER.get(code)),
+        lambda tag: langcodes.get(_base(tag)).prefer_macrolanguage().language == code,
+        lambda tag: MACROLANGUAGES.get(_base(tag)) == code,
+        lambda tag: _base(tag) == MACROLANGUAGES.get(code),
+    )
+    matches = next(filter(None, ([*filter(fits, tags)] for fits in kinds_of_match)), [])
+    if len(matches) > 1:
+        has_subtags = "-" in language and langcodes.tag_is_valid(language)
+        script = langcodes.get(language if has_subtags else code).maximize().script
+        return [tag for tag in matches if tag.endswith(f"_{script}")] or matches
+    return matches
+
+
+def _base(tag: str) -> str:
+    return re.split("[_-]", tag)[0]

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from twinlens.lenses.decoder.generate import generate
 from twinlens.lenses.decoder.lens import decoder_lens
-from twinlens.lenses.decoder.rules import Rules
+from twinlens.lenses.decoder.settings import generation_settings
 from twinlens.models.logic_transformer import START
 from twinlens.text.formulas import LONGEST_OUTPUT
 
@@ -36,8 +36,10 @@ def decode_noise(model: Any, tokenizer: Any, seed: int) -> pd.DataFrame:
     """What the decoder writes when Gaussian noise takes the place of the encoder's states."""
     shape = NOISE_INPUTS, NOISE_LENGTH, model.config.encoder_width
     states = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(model.device)
-    visible = states.new_ones(shape[:2], dtype=torch.bool)
+    attention_mask = states.new_ones(shape[:2], dtype=torch.bool)
     prefixes = states.new_full((NOISE_INPUTS, 1), START, dtype=torch.long)
-    tokens = generate(model, states, visible, prefixes, Rules.of(model, LONGEST_OUTPUT), beams=1)
+    tokens = generate(
+        model, states, attention_mask, prefixes, generation_settings(model, LONGEST_OUTPUT)
+    )
     outputs = tokenizer.batch_decode(tokens, skip_special_tokens=True)
     return pd.DataFrame({"output": outputs}).reset_index(names="item")
