@@ -75,7 +75,7 @@ def test_clips_are_found_beside_their_manifest(tmp_path):
     [
         ([], "Give inputs"),
         (["--input", "missing.txt"], "Cannot read missing.txt"),
-        (["a", "--output", "out.xlsx"], "Use one of .csv"),
+        (["a", "--output", "out.doc"], "Use one of .csv"),
         (["a", "--top", "0"], "top must be above zero"),
     ],
 )

@@ -57,7 +57,7 @@ def test_what_was_meant_is_taken():
         (as_inputs, ("a" * 1_000_001,), "the limit is 1,000,000"),
         (as_inputs, ([{"role": "user"}],), "message 1, needs a 'role' and a 'content'"),
         (as_inputs, ((np.zeros(9), 0),), "sample rate of 0"),
-        (as_inputs, (pd.DataFrame({"prompt": ["a"]}),), "'text' or 'path', and has 'prompt'"),
+        (as_inputs, (pd.DataFrame({"prompt": ["a"]}),), "'text' or 'path'.*, and has 'prompt'"),
     ],
 )
 def test_what_cannot_be_meant_is_named(check, arguments, message):

@@ -51,7 +51,7 @@ def test_a_lone_quote_swallows_no_row(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"word,answer\na,b", "needs a header row that names 'source' and 'answer'"),
+        (b"word,answer\na,b", "needs the columns 'source', and 'answer', and has 'word'"),
         (b"source,answer\na,b\nc,", "line 3, has no 'answer'"),
         (b"source,answer\na,b,c", "line 2, has more cells"),
         (b'source,answer\n"a,b\nc,d', "stray quotation mark"),

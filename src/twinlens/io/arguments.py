@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from datetime import date, time
+from decimal import Decimal
 from itertools import islice
 from numbers import Real
 from reprlib import repr as brief
@@ -99,6 +101,15 @@ def check_text(name: str, text: str) -> str:
             f"{text[error.start]!a}. Save or type it as UTF-8."
         ) from None
     return text
+
+
+def cell_text(name: str, cell: Any) -> str:
+    """A table's cell as text. Spreadsheets store what looks like a number as one."""
+    cell = plain(cell)
+    if not isinstance(cell, str | Real | Decimal):
+        advice = "Format the column as text." if isinstance(cell, date | time) else ""
+        raise TwinlensError(f"{name} must be text, not {brief(cell)}. {advice}".strip())
+    return check_text(name, str(int(cell) if is_whole(cell) else cell))
 
 
 def plain(value: Any) -> Any:

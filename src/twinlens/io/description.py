@@ -21,6 +21,8 @@ LENS_OF_COLUMN = {
     "score": "score",
 }
 
+INPUT_COLUMNS = ("input", "prompt", "text", "path")
+
 
 class _SharedList(list):
     """pandas deep-copies `attrs` in every operation, which is slow with a value for each input."""
@@ -57,7 +59,7 @@ def description_of(table: pd.DataFrame) -> dict[str, Any]:
     about = {"lens": lens, "model": None, "revision": None, "settings": {}} | table.attrs
     stored = table.attrs.get("inputs") or []
     inputs = {item: given for item, given in enumerate(stored) if given is not None}
-    for column in ("prompt", "text", "path"):
+    for column in INPUT_COLUMNS:
         inputs = _pairs(table, "item", column) | inputs
     spelled = {int(token): text for token, text in table.attrs.get("target_text", {}).items()}
     spelled = _pairs(table, "target", "target_text") | spelled
@@ -74,6 +76,22 @@ def by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         rows.attrs = {"model": str(name)} | shared | table.attrs.get("models", {}).get(name, {})
         parts[str(name)] = rows
     return parts
+
+
+def shared_description(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
+    """What is true of all the tables."""
+    first, *others = (table.attrs for table in tables)
+    return {key: value for key, value in first.items() if all(o.get(key) == value for o in others)}
+
+
+def model_names(tables: Sequence[pd.DataFrame]) -> list[str] | None:
+    """Each table's model, with its revision if that tells them apart. None unless they differ."""
+    if any("model" in table or not table.attrs.get("model") for table in tables):
+        return None
+    names = [table.attrs["model"] for table in tables]
+    versions = [f"{table.attrs['model']}@{table.attrs.get('revision')}" for table in tables]
+    names = names if len(set(names)) == len(set(versions)) else versions
+    return names if len(set(names)) > 1 else None
 
 
 def as_attrs(about: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,10 @@ from typing import Any
 
 from twinlens.errors import TwinlensError
 
-MODEL_FILES = (".safetensors", ".bin", ".json", ".model", ".spm", ".txt")
+MODEL_FILES = (
+    *("*config.json", "*model*.safetensors*", "*model*.bin*", "*.model", "*.spm"),
+    *("tokenizer*.json", "*tokens*.json", "vocab.*", "normalizer.json"),
+)
 
 
 @contextmanager
@@ -77,6 +80,6 @@ def _files_among(inputs: Iterable[Any]) -> Iterator[Path]:
         if not isinstance(given, str | os.PathLike):
             continue
         if os.path.isdir(given):  # noqa: PTH112
-            yield from (file for file in Path(given).iterdir() if file.suffix in MODEL_FILES)
+            yield from (file for pattern in MODEL_FILES for file in Path(given).glob(pattern))
         elif os.path.isfile(given):  # noqa: PTH113
             yield Path(given)

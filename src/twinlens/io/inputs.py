@@ -1,142 +1,131 @@
-"""Files that people write: lists of lines, and tables with named columns."""
+"""The one reader of the tables that people write, for the command line, library and workflow."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from twinlens.errors import TwinlensError
+from twinlens.io.arguments import cell_text
+from twinlens.io.columns import natural, storable
+from twinlens.io.delimited import read_delimited
+from twinlens.io.headers import (
+    check_distinct,
+    find_column,
+    has_columns,
+    is_blank,
+    missing_columns,
+)
+from twinlens.io.records import as_table, json_lines_records, json_records, read_parquet_rows
+from twinlens.io.texts import numbered_lines, read_text
 
-SEPARATORS = "\t,;|"
-TITLE_LINES = 20
+__all__ = ["clip_path", "place_in", "read_columns", "read_lines", "read_rows", "read_text"]
 
-Record = tuple[str, dict[str, object]]  # where a row is, and its cells by column
-
-
-def read_text(path: str | Path) -> str:
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise TwinlensError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise TwinlensError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if "\0" in text:
-        raise TwinlensError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
+COUNTED_IN_ROWS = (".json", ".parquet", ".xlsx", ".xlsm")
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_lines(path: str | Path) -> list[str]:
     """The lines that are not blank, as written."""
-    lines = [line for line in read_text(path).split("\n") if line.strip()]
+    lines = list(numbered_lines(path).values())
     if not lines:
         raise TwinlensError(f"{path} is empty.")
     return lines
 
 
-def read_columns(
-    path: str | Path, required: Sequence[str], optional: Sequence[str] = (), *, strip: bool = True
-) -> pd.DataFrame:
-    """The named columns of a CSV, TSV, JSON Lines or Parquet file, all as text.
+def read_rows(path: str | Path, required: Sequence[str] = ()) -> pd.DataFrame:
+    """A whole table under its own headers, with each cell of the type that its file gives it.
 
-    A required name such as `text|path` accepts either column, and comes back as the first.
+    The index is each row's number in the file. A required name such as `text|path` accepts either.
     """
-    reader = {".jsonl": _json_lines, ".parquet": _parquet}.get(Path(path).suffix.lower())
-    rows = []
-    for place, record in reader(path) if reader else _delimited(path, required):
-        cells = {_column(name): _cell(value) for name, value in record.items()}
-        if not any(cell.strip() for cell in cells.values()):
-            continue
-        row = {name: cells.get(name, "") for name in optional}
-        for wanted in required:
-            names = wanted.split("|")
-            row[names[0]] = next((cells[name] for name in names if cells.get(name, "").strip()), "")
-            if not row[names[0]]:
-                raise TwinlensError(f"{path}, {place}, has no {_listed([wanted])}.")
-        rows.append({name: cell.strip() if strip else cell for name, cell in row.items()})
-    if not rows:
+    rows = _read(path, required)
+    if rows.columns.empty:
         raise TwinlensError(f"{path} has no rows.")
-    return pd.DataFrame(rows)
+    check_distinct(path, rows.columns)
+    if not has_columns(rows.columns, required):
+        raise missing_columns(path, rows.columns, required)
+    rows = rows[~rows.map(is_blank).all(axis="columns")]
+    if rows.empty:
+        raise TwinlensError(f"{path} has no rows.")
+    return rows.astype(object).where(rows.notna(), None)
 
 
-def _delimited(path: str | Path, required: Sequence[str]) -> Iterator[Record]:
-    lines = io.StringIO(read_text(path)).readlines()
-    start, separator = _find_header(path, lines, required)
-    # Tab-separated corpora use no quoting, so a lone quotation mark there is text.
-    quoted = separator != "\t" or lines[start].startswith('"')
-    reader = csv.reader(
-        lines[start:],
-        delimiter=separator,
-        quotechar='"' if quoted else None,
-        skipinitialspace=f"{separator} " in lines[start],
-        strict=True,
-    )
-    try:
-        header = [_column(name) for name in next(reader)]
-        if twice := {name for name in header if name and header.count(name) > 1}:
-            raise TwinlensError(f"{path} has two columns named {twice.pop()!r}.")
-        for cells in reader:
-            place = f"line {start + reader.line_num}"
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise TwinlensError(
-                    f"{path}, {place}, has more cells than the header. "
-                    f"Put text that holds {separator!r} in quotes."
-                )
-            if [_column(cell) for cell in cells] != header:
-                texts = cells if quoted else map(_undo_spreadsheet_quotes, cells)
-                yield place, dict(zip(header, texts, strict=False))
-    except csv.Error as error:
-        raise TwinlensError(
-            f"{path}, line {start + reader.line_num}, has a stray quotation mark ({error})."
-        ) from error
+def read_columns(
+    path: str | Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    strip: bool = True,
+    rename: Mapping[str, str] | None = None,
+    others: bool = False,
+    lists: Collection[str] = (),
+) -> pd.DataFrame:
+    """The named columns of a table, as text. The index is each row's number in the file.
+
+    Args:
+        required: Every row must fill these. `text|path` accepts either, and comes back as `text`.
+        optional: A cell of these is empty text where the file has none.
+        strip: Whether to take the spaces off each cell's ends.
+        rename: For a column's name here, the header that it has in the file.
+        others: Whether to keep the file's other columns too, under their own headers.
+        lists: Columns whose cells may be lists. Each cell of these comes back as a list of texts.
+    """
+    spellings = {names.split("|")[0]: names for names in (*optional, *required)}
+    spellings |= {name: header for name, header in (rename or {}).items() if name in spellings}
+    needed = [name for name in spellings if name in (rename or {}) or spellings[name] in required]
+    rows = read_rows(path, [spellings[name] for name in needed])
+
+    table, used = pd.DataFrame(index=rows.index), []
+    for name, names in spellings.items():
+        found = [find_column(rows, spelling) for spelling in names.split("|")]
+        headers = [header for header in found if header is not None]
+        cells = []
+        for number, *given in rows[headers].itertuples(name=None):
+            place = f"{place_in(path, number)}, column {name!r},"
+            texts = _texts(place, given, many=name in lists, strip=strip)
+            if not texts and any(name == wanted.split("|")[0] for wanted in required):
+                raise TwinlensError(f"{place_in(path, number)}, has no {headers[0]!r}.")
+            cells.append(texts if name in lists else "".join(texts))
+        table[name] = cells
+        used += headers[:1]
+    if others:
+        for header, column in storable(rows.drop(columns=used)).items():
+            table[f"input_{header}" if header in table else header] = natural(column)
+    return table
 
 
-def _find_header(path: str | Path, lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    # A header of one column shows no separator, and then the extension decides.
-    separators = SEPARATORS if Path(path).suffix.lower() != ".csv" else "," + SEPARATORS
-    for start, line in enumerate(lines[:TITLE_LINES]):
-        for separator in separators:
-            names = {_column(name) for name in line.split(separator)}
-            if all(names.intersection(wanted.split("|")) for wanted in required):
-                return start, separator
-    raise TwinlensError(f"{path} needs a header row that names {_listed(required)}.")
+def place_in(path: str | Path, number: int) -> str:
+    """Where a row is, for a message. `number` is its index in what `read_rows` gives."""
+    return f"{path}, {'row' if Path(path).suffix.lower() in COUNTED_IN_ROWS else 'line'} {number}"
 
 
-def _json_lines(path: str | Path) -> Iterator[Record]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            record = json.loads(line.strip() or "{}")
-        except json.JSONDecodeError as error:
-            raise TwinlensError(f"{path}, line {number}, is not JSON: {error.msg}.") from error
-        if not isinstance(record, dict):
-            raise TwinlensError(f"{path}, line {number}, is not a JSON object.")
-        yield f"line {number}", record
+def clip_path(manifest: str | Path | None, cell: str) -> str:
+    """A clip's path counts from its manifest's folder, and may be spelled as on Windows."""
+    folder = Path(manifest or "").parent
+    return str(folder / cell.strip().replace("\\", "/"))
 
 
-def _parquet(path: str | Path) -> Iterator[Record]:
-    try:
-        records = pd.read_parquet(path).to_dict("records")
-    except (OSError, pa.ArrowException) as error:
-        raise TwinlensError(f"Cannot read {path} as Parquet: {error}") from error
-    return ((f"row {number}", record) for number, record in enumerate(records, 1))
+def _read(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
+    match Path(path).suffix.lower():
+        case ".json":
+            return as_table(path, json_records(path))
+        case ".jsonl" | ".ndjson":
+            return as_table(path, json_lines_records(path))
+        case ".parquet":
+            return read_parquet_rows(path)
+        case ".xlsx" | ".xlsm":
+            from twinlens.io.workbooks import read_workbook  # openpyxl is slow to import
+
+            return read_workbook(path, required)
+        case suffix if suffix in OTHER_SPREADSHEETS:
+            raise TwinlensError(f"Cannot read {path}. Save it as .xlsx, or as CSV in UTF-8.")
+    return read_delimited(path, required)
 
 
-def _undo_spreadsheet_quotes(cell: str) -> str:
-    escaped = '""' in cell[1:-1] and re.fullmatch(r'"(?:[^"]|"")*"', cell)
-    return cell[1:-1].replace('""', '"') if escaped else cell
-
-
-def _cell(value: object) -> str:
-    return "" if pd.isna(value) is True else str(value)
-
-
-def _column(name: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(name).strip().strip('"').strip()).casefold()
-
-
-def _listed(required: Sequence[str]) -> str:
-    return " and ".join(" or ".join(map(repr, wanted.split("|"))) for wanted in required)
+def _texts(place: str, cells: list[Any], *, many: bool, strip: bool) -> list[str]:
+    """The texts in the first of the cells that is filled."""
+    cell = next((cell for cell in cells if not is_blank(cell)), None)
+    parts = cell if many and isinstance(cell, list) else [cell]
+    texts = [cell_text(place, part) for part in parts if not is_blank(part)]
+    return [text.strip() for text in texts] if strip else texts

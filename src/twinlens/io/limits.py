@@ -3,6 +3,9 @@
 INPUTS = 10_000_000  # in one call
 INPUT_CHARACTERS = 1_000_000
 FILE_BYTES = 2 * 10**9  # a table or list of inputs, which is read whole
+CELLS = 50_000_000  # in such a table, empty ones too
+WORKBOOK_ROWS = 1_048_575  # Excel's own, below a header
+WORKBOOK_CHARACTERS = 32_767  # in one cell
 CLIP_SECONDS = 30
 CLIP_CHANNELS = 16
 LOWEST_SAMPLE_RATE = 1_000

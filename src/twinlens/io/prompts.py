@@ -1,7 +1,7 @@
 """What a lens is given to read: texts, chats or clips, alone, in a list or as a table's rows."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -12,9 +12,13 @@ import pandas as pd
 
 from twinlens.errors import TwinlensError, warn
 from twinlens.io import limits
-from twinlens.io.arguments import check_text, is_many, one_each
+from twinlens.io.arguments import cell_text, check_text, is_many, is_whole, one_each, plain
 from twinlens.io.forms import as_chat, as_clip, is_chat, is_clip
-from twinlens.io.headers import column_name, find_column
+from twinlens.io.headers import check_distinct, find_column, is_blank, missing_columns
+from twinlens.io.inputs import clip_path, place_in, read_rows
+from twinlens.io.texts import numbered_lines
+
+INPUT_COLUMNS = "text|path|messages"
 
 # The column that gives each row its own value of an argument.
 OPTION_COLUMNS = {
@@ -24,18 +28,25 @@ OPTION_COLUMNS = {
     "language": "language",
     "references": "reference",
 }
+TOKEN_OPTIONS = ("targets", "contrast")  # where a whole number is a token id
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Checked inputs. `rows` is the table that they came from, if any, under its own headers."""
+    """Checked inputs, with the table and the file that they came from, if any."""
 
     items: list[Any]
-    rows: pd.DataFrame | None = None
-    folder: Path = field(default_factory=Path)  # where the clips that a file names are
+    rows: pd.DataFrame | None = None  # under the user's own headers
+    file: Path | None = None
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def place(self, item: int) -> str:
+        """Where an input came from, to begin a message with."""
+        if self.file is None or self.rows is None:
+            return f"Input {item}"
+        return f"{place_in(self.file, self.rows.index[item])},"
 
     def option(self, name: str, given: Any = None) -> list[Any] | None:
         """Each input's value of an argument: as given, or else from its column, or else None."""
@@ -46,24 +57,48 @@ class Inputs:
             return one_each(name, given, len(self))
         if column is None:
             return None
-        cells = one_each(name, column, len(self))
-        return [None if cell == "" else cell for cell in cells]
+        return [self._option_cell(name, item, cell) for item, cell in enumerate(column)]
 
     def for_model(self, *, speech: bool) -> "Inputs":
         """The inputs as a speech model or a text model takes them."""
-        if not speech:
-            for item, given in enumerate(self.items):
-                if not isinstance(given, str | list):
-                    raise TwinlensError(f"Input {item} is not text, and this model reads text.")
-            return self
-        paths = self._column("path")
-        clips = self.items if paths is None else _checked(paths.tolist(), "path")
+        if speech:
+            return replace(self, items=self.clips())
+        for item, given in enumerate(self.items):
+            if not isinstance(given, str | list):
+                raise TwinlensError(f"{self.place(item)} is not text, and this model reads text.")
+        return self
+
+    def clips(self) -> list[Any]:
+        """The inputs as clips. A file's paths count from its folder."""
+        if self.rows is None:
+            clips = self.items
+        else:
+            column = self._column("path")
+            if column is None:
+                column = self.rows[_input_headers(self.rows)[0]]
+            clips = [self._clip(item, cell, column.name) for item, cell in enumerate(column)]
         for item, clip in enumerate(clips):
             if is_chat(clip):
-                raise TwinlensError(f"Input {item} is a chat, and this model hears clips.")
-        if self.rows is not None:
-            clips = [str(self.folder / c.strip()) if isinstance(c, str) else c for c in clips]
-        return replace(self, items=clips, folder=Path())
+                raise TwinlensError(f"{self.place(item)} is a chat, and this model hears clips.")
+        return clips
+
+    def files(self) -> list[str]:
+        """The paths that a speech model would open, for `check_outputs`."""
+        column = self._column("path")
+        cells = self.items if column is None else column
+        return [clip_path(self.file, str(c)) for c in cells if isinstance(c, str | PathLike)]
+
+    def _clip(self, item: int, cell: Any, header: Hashable) -> Any:
+        clip = _one_cell(cell, self.place(item), header)
+        return clip_path(self.file, clip) if isinstance(clip, str) else clip
+
+    def _option_cell(self, name: str, item: int, cell: Any) -> Any:
+        cell = plain(cell)
+        if cell is None or cell == "":
+            return None
+        if name in TOKEN_OPTIONS and is_whole(cell):
+            return int(cell)
+        return cell_text(f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},", cell)
 
     def _column(self, name: str) -> pd.Series | None:
         """The column of that name, unless there is none or it is empty."""
@@ -97,29 +132,63 @@ def as_inputs(given: Any, name: str = "inputs", options: Collection[str] = ()) -
     return Inputs(_checked(list(islice(given, limits.INPUTS + 1)), name))
 
 
-def from_rows(rows: pd.DataFrame, name: str, folder: Path | None = None) -> Inputs:
-    """The inputs in a table's `text` column, or else in its `path` column."""
-    names = [column_name(header) for header in rows]
-    if twice := [column for column in names if column and names.count(column) > 1]:
-        raise TwinlensError(f"{name} has two columns named {twice[0]!r}.")
-    headers = [find_column(rows, column) for column in ("text", "path")]
-    headers = [header for header in headers if header is not None]
+def read_inputs(path: str | Path) -> Inputs:
+    """The lines of a .txt, or the rows of a table. Clips are found beside the file."""
+    if Path(path).suffix.lower() == ".txt":
+        rows = pd.Series(numbered_lines(path), dtype=object).to_frame("text")
+        if rows.empty:
+            raise TwinlensError(f"{path} is empty.")
+    else:
+        rows = read_rows(path, [INPUT_COLUMNS])
+    inputs = from_rows(rows, str(path), file=Path(path))
+    if Path(path).suffix.lower() == ".xlsx":  # which makes a number of whatever looks like one
+        for name in TOKEN_OPTIONS:
+            if any(isinstance(cell, int) for cell in inputs.option(name) or ()):
+                warn(
+                    f"The numbers under {OPTION_COLUMNS[name]!r} in {path} are read as token ids. "
+                    "If they are text, format that column as text."
+                )
+    return inputs
+
+
+def from_rows(rows: pd.DataFrame, name: str, file: Path | None = None) -> Inputs:
+    """The inputs in a table's `text` column, or else in its `path` or `messages` column."""
+    check_distinct(name, rows.columns)
+    headers = _input_headers(rows)
     if not headers:
-        found = ", ".join(map(repr, rows.columns))
-        raise TwinlensError(f"{name} needs a column 'text' or 'path', and has {found or 'none'}.")
-    rows = rows.reset_index(drop=True)
-    cells = rows[headers[0]]
-    if len(headers) == 2:  # a manifest may give only some clips a transcript
-        cells = cells.astype(object).mask(cells.isna() | cells.isin([""]), rows[headers[1]])
-    return Inputs(_checked(cells.tolist(), "rows"), rows, folder or Path())
+        raise missing_columns(name, rows.columns, [INPUT_COLUMNS])
+    _check_count(len(rows), "rows")
+    inputs = Inputs([], rows if file else rows.reset_index(drop=True), file)
+    # A manifest may give only some clips a transcript.
+    for item, cells in enumerate(rows[headers].itertuples(index=False)):
+        cell = next((cell for cell in cells if not is_blank(cell)), None)
+        inputs.items.append(_one_cell(cell, inputs.place(item), headers[0]))
+    return inputs
+
+
+def _input_headers(rows: pd.DataFrame) -> list[Hashable]:
+    found = (find_column(rows, column) for column in INPUT_COLUMNS.split("|"))
+    return [header for header in found if header is not None]
+
+
+def _one_cell(cell: Any, place: str, header: Hashable) -> Any:
+    if is_blank(cell):
+        raise TwinlensError(f"{place} has no {header!r}.")
+    if isinstance(cell, PathLike) or is_chat(cell) or is_clip(cell, alone=False):
+        return _one_input(cell, place)
+    return cell_text(f"{place} in its {header!r},", cell)
 
 
 def _checked(items: list[Any], name: str) -> list[Any]:
-    if not items:
-        raise TwinlensError(f"There are no {name}.")
-    if len(items) > limits.INPUTS:
-        raise TwinlensError(f"One call takes at most {limits.INPUTS:,} {name}.")
+    _check_count(len(items), name)
     return [_one_input(given, f"Input {item}") for item, given in enumerate(items)]
+
+
+def _check_count(count: int, name: str) -> None:
+    if not count:
+        raise TwinlensError(f"There are no {name}.")
+    if count > limits.INPUTS:
+        raise TwinlensError(f"One call takes at most {limits.INPUTS:,} {name}.")
 
 
 def _one_input(given: Any, name: str) -> Any:

@@ -1,67 +1,121 @@
-"""Parquet tables that say how they were made, and exports that spreadsheets open safely."""
+"""Saving and reading tables with their descriptions, in the format that the extension names."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from twinlens.errors import TwinlensError
-from twinlens.io.files import atomic
+from twinlens.io.arguments import is_many, plain
+from twinlens.io.columns import storable
+from twinlens.io.description import as_attrs, model_names, shared_description
+from twinlens.io.dtypes import NESTED, column_types, typed
+from twinlens.io.exports import read_flat, write_flat
+from twinlens.io.files import atomic, check_outputs
+from twinlens.io.labels import label_columns, stored_description, within_footer
+from twinlens.io.metadata import TEXT_FORMATS, load_metadata, sidecar_of, write_sidecar
+from twinlens.io.parquet import (
+    FORMAT_VERSION,
+    read_batches,
+    read_parquet,
+    table_writer,
+    write_for_pandas,
+    write_table,
+)
+from twinlens.io.versions import package_versions
 
-FORMAT_VERSION = 1
-EXPORT_FORMATS = (".csv", ".tsv", ".jsonl", ".json", ".parquet")
+__all__ = [
+    "EXPORT_FORMATS",
+    "export",
+    "joined",
+    "read_batches",
+    "read_metadata",
+    "read_table",
+    "save_table",
+    "stack_frames",
+    "table_writer",
+    "write_table",
+]
+
+EXPORT_FORMATS = (*TEXT_FORMATS, ".parquet", ".xlsx")
 
 
-@contextmanager
-def table_writer(
-    path: str | Path, metadata: Mapping[str, Any]
-) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Yield a function that appends rows, so that a table never has to fit in memory."""
-    stamp = {"twinlens": json.dumps({"format": FORMAT_VERSION, **metadata}, default=str)}
-    with atomic(path) as scratch, ExitStack() as stack:
-        writers: list[pq.ParquetWriter] = []
-        empty = pa.table({}, metadata=stamp)
+def save_table(table: pd.DataFrame | Sequence[pd.DataFrame], path: str | Path) -> None:
+    """Save a table with its model, settings, inputs and targets, for `read_table` to bring back.
 
-        def append(frame: pd.DataFrame) -> None:
-            nonlocal empty
-            table = pa.Table.from_pandas(frame, preserve_index=False)
-            table = table.replace_schema_metadata(stamp)
-            if frame.empty:
-                empty = table  # it has no types for the later rows to follow
-                return
-            if not writers:
-                writers.append(stack.enter_context(pq.ParquetWriter(scratch, table.schema)))
-            writers[0].write_table(table.cast(writers[0].schema))
-
-        yield append
-        if not writers:
-            pq.write_table(empty, scratch)
-
-
-def write_table(frame: pd.DataFrame, path: str | Path, metadata: Mapping[str, Any]) -> None:
-    with table_writer(path, metadata) as append:
-        append(frame)
+    Args:
+        table: Any table. A list of them is joined, with a `model` column if their models differ.
+        path: Ends in .parquet, .csv, .tsv, .json, .jsonl, .ndjson or .xlsx. The text formats have
+            no room for a description, so they get a second file, `PATH.twinlens`.
+    """
+    tables = list(table) if isinstance(table, list | tuple) else [table]
+    if not tables or not all(isinstance(one, pd.DataFrame) for one in tables):
+        raise TwinlensError(f"table must be a DataFrame or a list of them, not {brief(table)}.")
+    rows = _tidy(joined([_with_index(one) for one in tables]))
+    settings = rows.attrs.get("settings", {})
+    check_outputs({"path": path}, [rows.attrs.get("model"), settings.get("save_states")])
+    about = {"packages": package_versions()} | stored_description(rows)
+    about["columns"] = column_types(rows)
+    if _format_of(path) == ".parquet":
+        rows, about = within_footer(rows, about)
+        write_for_pandas(rows, path, about)
+        return
+    labels = label_columns(rows)  # whoever opens such a file sees no description
+    about["labels"] = list(labels)
+    export(rows.assign(**labels), path, about)
+    write_sidecar(path, about)
 
 
 def read_table(
     paths: str | Path | Iterable[str | Path], columns: list[str] | None = None
 ) -> pd.DataFrame:
-    """One table, or several laid end to end."""
-    paths = [paths] if isinstance(paths, str | Path) else paths
-    return stack_frames(pq.ParquetFile(path).read(columns).to_pandas() for path in paths)
+    """Read what `save_table`, the command line or the workflow wrote, with its description.
+
+    Args:
+        paths: One file, or several to lay end to end. Tables of different models get a `model`
+            column, and each keeps its description.
+        columns: The columns to read, if not all.
+    """
+    paths = list(paths) if is_many(paths) else [paths]  # type: ignore[arg-type]
+    return joined([_read_one(_checked_path(path), columns) for path in paths])
 
 
-def read_batches(path: str | Path, rows: int) -> Iterator[pd.DataFrame]:
-    with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(rows, row_groups=[group]):
-                yield batch.to_pandas()
+def read_metadata(path: str | Path) -> dict[str, Any]:
+    """A saved table's format version, lens, model, revision, settings, inputs and packages."""
+    about = load_metadata(_checked_path(path))
+    if not about.keys() & {"format", "lens", "target_text"}:
+        where = f"no {sidecar.name} beside it" if (sidecar := sidecar_of(path)) else "none inside"
+        raise TwinlensError(f"{path} has no description by twinlens: there is {where}.")
+    return as_attrs(about)
+
+
+def export(frame: pd.DataFrame, path: str | Path, metadata: Mapping[str, Any]) -> None:
+    """Write one file, with the metadata if its format has room for it."""
+    suffix = _format_of(path)
+    if suffix == ".parquet":
+        write_table(frame, path, metadata)
+        return
+    with atomic(path) as scratch:
+        write_flat(frame, scratch, suffix, {"format": FORMAT_VERSION, **metadata})
+
+
+def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables end to end. Unlike `pandas.concat`, this keeps each model's description."""
+    if len(tables) < 2:
+        return stack_frames(tables)
+    about = shared_description(tables)
+    if names := model_names(tables):
+        groups = {
+            name: [t for t, n in zip(tables, names, strict=True) if n == name] for name in names
+        }
+        about["models"] = {name: shared_description(group) for name, group in groups.items()}
+        tables = [table.assign(model=name) for table, name in zip(tables, names, strict=True)]
+    whole = stack_frames(tables)
+    whole.attrs = about
+    return whole
 
 
 def stack_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -71,29 +125,54 @@ def stack_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(filled, ignore_index=True)
 
 
-def read_metadata(path: str | Path) -> dict[str, Any]:
-    """The format version, model, settings and package versions stored with a table."""
-    return json.loads(pq.read_schema(path).metadata[b"twinlens"])
+def _read_one(path: Path, columns: list[str] | None) -> pd.DataFrame:
+    is_flat = path.suffix.lower() in (*TEXT_FORMATS, ".xlsx")
+    table = read_flat(path) if is_flat else read_parquet(path, columns)
+    about = load_metadata(path)
+    types, labels = about.pop("columns", {}), about.pop("labels", [])
+    if is_flat:
+        table = table.reindex(columns=list(types)) if table.empty and types else table
+        table = typed(table.drop(columns=labels, errors="ignore"), types)
+        table = table if columns is None else table.filter(columns)
+    else:
+        for name in (name for name in table if types.get(name) == NESTED):
+            table[name] = pd.Series([plain(cell) for cell in table[name]], dtype=object)
+    table.attrs = as_attrs(about if "lens" in about else about | _prompts_beside(path))
+    return table
 
 
-def export(frame: pd.DataFrame, path: str | Path, metadata: Mapping[str, Any]) -> None:
-    """Write a table in the format that its extension names."""
+def _prompts_beside(path: Path) -> dict[str, list[str | None]]:
+    """The first release's workflow kept the prompts of `lens.parquet` only in `judged.parquet`."""
+    judged = path.with_name("judged.parquet")
+    if path.name != "lens.parquet" or not judged.is_file():
+        return {}
+    prompts = read_parquet(judged, ["item", "prompt"]).set_index("item")["prompt"].to_dict()
+    return {"inputs": [prompts.get(item) for item in range(max(prompts, default=-1) + 1)]}
+
+
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """A named index, as `groupby` leaves, is data."""
+    names = [name for name in table.index.names if name is not None and name not in table]
+    return table.reset_index(names) if names else table
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """Columns that every format can hold."""
+    table = table.rename(columns=str)
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise TwinlensError(f"The table has two columns named {twice!r}.")
+    return storable(table)
+
+
+def _format_of(path: str | Path) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in EXPORT_FORMATS:
         raise TwinlensError(f"Cannot write {path}. Use one of {', '.join(EXPORT_FORMATS)}.")
-    if suffix == ".parquet":
-        write_table(frame, path, metadata)
-        return
-    with atomic(path) as scratch:
-        if suffix in (".json", ".jsonl"):
-            frame.to_json(scratch, orient="records", lines=suffix == ".jsonl", force_ascii=False)
-        else:
-            cells = frame.map(_spreadsheet_cell)
-            cells.to_csv(scratch, sep="," if suffix == ".csv" else "\t", index=False)
+    return suffix
 
 
-def _spreadsheet_cell(value: Any) -> Any:
-    if isinstance(value, list | np.ndarray):
-        return json.dumps(np.asarray(value).tolist(), ensure_ascii=False)
-    runs_as_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-    return f"'{value}" if runs_as_formula else value
+def _checked_path(path: Any) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise TwinlensError(f"A table is read from a file's path, not from {brief(path)}.")
+    return Path(path)
