@@ -69,7 +69,8 @@ def sublayers():
 
 
 def ablation(items=1):
-    row = {"target": 7, "units_ablated": 9, "prediction": " London", "random_prediction": " Paris"}
+    row = {"target": 7, "units_ablated": 9, "prediction": 9, "random_prediction": 7}
+    row |= {"prediction_token": " London", "random_prediction_token": " Paris"}
     row |= {"logit_before": 5.0, "logit_after": 2.0, "random_logit_after": 4.9}
     row |= {"probability_before": 0.4, "probability_after": 0.05, "random_probability_after": 0.38}
     row |= {"rank_before": 1, "rank_after": 4, "random_rank_after": 1}

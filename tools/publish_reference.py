@@ -21,6 +21,6 @@ for path in (*run.glob("*/tables/*.csv"), *run.glob("*/figures/*"), run / "claim
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
 claims = pd.read_csv(run / "claims.csv", dtype={"n": "Int64"})
-page = build_report(run, claims, provenance, with_examples=False)
+page = build_report(reference, claims, provenance)
 (reference / "report.html").write_text(page, encoding="utf-8")
 (reference / "provenance.json").write_text(json.dumps(provenance, indent=2) + "\n")

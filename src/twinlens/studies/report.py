@@ -1,17 +1,38 @@
-"""A run's report, from its studies' tables, figures and texts."""
+"""A run's report, from its studies' tables, figures, findings and texts."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from twinlens.studies.texts import texts_of
-from twinlens.views.report.page import render_report
+from twinlens.views.report.page import StudyResults, render_report
 
 
-def build_report(
-    results: Path, claims: pd.DataFrame, provenance: dict[str, Any], with_examples: bool = True
-) -> str:
-    """One HTML page. Without examples, it holds no text from any dataset."""
-    texts = {name: texts_of(name) for name in provenance["config"]["studies"]}
-    return render_report(results, claims, provenance, texts, with_examples=with_examples)
+def build_report(results: Path, claims: pd.DataFrame, provenance: dict[str, Any]) -> str:
+    """One HTML page, of what the folder `results` holds."""
+    studies = {
+        name: study_results(name, results / name) for name in provenance["config"]["studies"]
+    }
+    return render_report(results, studies, claims, provenance)
+
+
+def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    """A study's aggregate tables. Only an empty cell is missing: `None` may be a group's name."""
+    files = sorted((folder / "tables").glob("[!.]*.csv"))
+    return {file.stem: pd.read_csv(file, keep_default_na=False, na_values=[""]) for file in files}
+
+
+def study_results(name: str, folder: Path) -> StudyResults:
+    """What the report says of the study whose results are in `folder`."""
+    figures = import_module(f"twinlens.studies.{name}.figures")
+    findings = import_module(f"twinlens.studies.{name}.findings")
+    tables = read_tables(folder)
+    return StudyResults(
+        texts=texts_of(name),
+        tables=tables,
+        headlines=list(findings.headlines(tables)),
+        ours=list(findings.in_the_papers_terms(tables)),
+        colours=figures.COLOURS,
+    )

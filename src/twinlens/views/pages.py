@@ -13,8 +13,6 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-# Named here, so that editing one rebuilds the report.
-PARTS = "page.html", "page.css"
 
 
 def render(template: str, **values: Any) -> str:

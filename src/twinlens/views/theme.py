@@ -6,13 +6,15 @@ from functools import cache
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import seaborn as sns
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from twinlens.views.colours import PLACES
-
+PAGE_WIDTH, PHONE_WIDTH = 10.5, 4.0  # inches
+TINT = 0.55  # of a colour, mixed with white, so that black text stays legible
 # Whichever are installed draw the scripts that DejaVu lacks.
 FALLBACK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Arabic"),
@@ -41,9 +43,13 @@ class ThemedFigure(Figure):
         return picture.getvalue()
 
 
-def theme(palette: str = "colorblind") -> AbstractContextManager[None]:
-    """The look of every figure that is made inside the block."""
-    return mpl.rc_context(_settings(palette))
+def theme(palette: str = "colorblind", width: float = PAGE_WIDTH) -> AbstractContextManager[None]:
+    """The look of every figure that is made inside the block, for a page `width` inches wide."""
+    return mpl.rc_context(_settings(palette) | {"figure.figsize": (width, width)})
+
+
+def page_width() -> float:
+    return mpl.rcParams["figure.figsize"][0]
 
 
 def _settings(palette: str) -> dict[Any, Any]:
@@ -65,8 +71,20 @@ def _settings(palette: str) -> dict[Any, Any]:
     }
 
 
-def colour(name: str) -> Any:
-    return sns.color_palette()[PLACES[name]]
+def colour(place: int) -> Any:
+    """From the theme's palette."""
+    return sns.color_palette()[place % 10]
+
+
+def tint(place: int) -> tuple[float, ...]:
+    return tuple(1 - TINT * (1 - np.array(colour(place))))
+
+
+def bare(axes: Axes) -> None:
+    """No frame, grid or tick marks."""
+    axes.grid(visible=False)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
 
 
 def drawable(text: str) -> str:

@@ -73,8 +73,8 @@ def _ablation(rows: pd.DataFrame) -> pd.DataFrame:
         count = f"{row['units_ablated']:,} " if "units_ablated" in row else ""
         conditions = (
             ("none", "{}_before", ""),
-            (f"{count}chosen", "{}_after", "prediction"),
-            (f"{count}random", "random_{}_after", "random_prediction"),
+            (f"{count}chosen", "{}_after", "prediction_token"),
+            (f"{count}random", "random_{}_after", "random_prediction_token"),
         )
         for units, column, prediction in conditions:
             line = {name: row.get(column.format(name)) for name in ("logit", "probability", "rank")}

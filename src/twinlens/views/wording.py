@@ -1,6 +1,6 @@
 """Tokens, inputs and numbers as short text in which nothing is invisible."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -69,7 +69,7 @@ def chain_source(row: Any) -> str:
     if pd.isna(row.source):
         return f"all other {row.kind}s"
     expert = getattr(row, "expert", None)
-    within = f"expert {int(expert)}, " if pd.notna(expert) else ""
+    within = f"expert {int(expert)}, " if pd.notna(expert) and expert >= 0 else ""
     return f"layer {int(row.source_layer)}, {within}{row.kind} {int(row.source)}"
 
 
@@ -88,7 +88,31 @@ def number(value: Any) -> str:
     """Three significant digits, with no exponent at any usual size. A dash is a missing value."""
     if pd.isna(value):
         return "–"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    digits = f"{abs(value):,.0f}" if 100 <= abs(value) < 1e9 else f"{abs(value):.3g}"
+    return "−" + digits if value < 0 else digits
+
+
+def estimate(row: Any, write: Callable[[float], str] = number) -> str:
+    """A row's `value`, with its interval in brackets."""
+    if pd.isna(row["value"]):
+        return "undefined"
+    bounds = f" ({write(row['low'])} to {write(row['high'])})" if pd.notna(row["low"]) else ""
+    return write(row["value"]) + bounds
+
+
+def tuning_gain(rows: pd.DataFrame) -> str:
+    """The middle layer's `value` under the raw and the tuned `lens`, beside the tuned floor."""
+    values = rows.pivot(index="layer", columns="lens", values="value").map(number)
+    if "tuned" not in values:
+        return "has no tuned lens"
+    middle = values.index[len(values) // 2]
+    raw, tuned = values.loc[middle, ["raw", "tuned"]]
+    floor = values["tuned"].iloc[0]
+    return f"from layer {middle} is {raw} raw and {tuned} tuned, where tuned layer 0 gives {floor}"
+
+
+def percent(share: float) -> str:
+    return "undefined" if pd.isna(share) else f"{share:.1%}".replace(".0%", "%")
 
 
 def interval(low: Any, high: Any) -> str:

@@ -6,31 +6,36 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from twinlens.studies.capitals.types import TYPES
-from twinlens.views.panels import facets, layer_table, lines, stacked, text_table
+from twinlens.views import wording
+from twinlens.views.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, YELLOW
+from twinlens.views.panels import facets, lines, stacked
 from twinlens.views.saving import Figures, Tables
+from twinlens.views.text_tables import layer_table, text_table
+
+COLOURS = dict(zip(TYPES, (GREEN, SKY, BLUE, ORANGE, PURPLE, GREY, YELLOW), strict=True))
 
 
 def draw(tables: Tables) -> Figures:
-    responses = partial(stacked, column="response", kinds=TYPES, label="responses")
-    title = "Responses to the capitals question, by encoder layer"
-    yield (
-        "responses",
-        facets(tables["responses"], responses, "casing", "model", title=title, size=(4.6, 2.8)),
-    )
-    accuracy = partial(lines, hue="casing", label="accuracy", percent=True)
-    yield "accuracy", facets(tables["accuracy"], accuracy, "model", title="Accuracy on capitals")
+    paint = partial(stacked, column="response", kinds=COLOURS, label="countries")
+    title = "Responses by encoder layer"
+    figure = facets(tables["responses"], paint, "casing", "model", title=title, size=(4.6, 2.8))
+    yield "responses", figure
+
+    paint = partial(lines, hue="casing", label="accuracy", percent=True)
+    yield "accuracy", facets(tables["accuracy"], paint, "model", title="Accuracy on capitals")
+
     yield "example_types", _types(tables["examples"])
     for model, rows in tables["examples"].groupby("model"):
         colombia = rows[rows["prompt"].str.contains("colombia", case=False)]
         shown = colombia if len(colombia) else rows[rows["item"] == rows["item"].iloc[0]]
-        yield (
-            f"example_layers--{model}",
-            layer_table(shown, shown["prompt"], f"{model}, layer by layer"),
-        )
+        figure = layer_table(shown, shown["prompt"], COLOURS, f"{model}, layer by layer")
+        yield f"example_layers--{model}", figure
 
 
 def _types(examples: pd.DataFrame) -> Figure:
-    first = examples.drop_duplicates("label").set_index("label").reindex(TYPES).rename_axis(None)
-    cells = first[["prompt", "output"]].fillna({"prompt": "(none among the examples)"})
-    labels = pd.DataFrame({"prompt": "", "output": first.index})
-    return text_table(cells, labels, "An example of each type of response")
+    first = examples.drop_duplicates("label").set_index("label")
+    said = first["prompt"] + " → " + first["output"].map(wording.output)
+    texts = said.reindex(TYPES).fillna("(no layer gave one)")
+    rows = pd.DataFrame({"heading": "question → output", "line": TYPES, "label": TYPES})
+    title = "An example of each type of response"
+    return text_table(rows.assign(text=list(texts)), COLOURS, title, "", 80)

@@ -7,15 +7,21 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from twinlens.lenses.ffn.stage_names import MAIN_STAGES, STAGES
-from twinlens.studies.ffn.variants import BASELINES, LENS
-from twinlens.views.panels import MARKERS, dots, facets, lines, stacked, text_table
+from twinlens.studies.ffn.variants import BASELINES, CRITICAL, LENS, MATCHED, RANDOM_UNITS
+from twinlens.views import wording
+from twinlens.views.colours import STAGE_COLOURS
+from twinlens.views.panels import MARKERS, dots, facets, lines, remark, stacked
 from twinlens.views.saving import Figures, Tables
+from twinlens.views.text_tables import text_table
 from twinlens.views.theme import colour
 
+COLOURS = STAGE_COLOURS
 HARMS = {
     "flipped": "share flipped",
     "probability_drop": "probability drop",
@@ -35,91 +41,110 @@ def _figures(tables: Tables, model: str) -> Figures:
 
     sources = tables["contributions"].replace({"measure": {"ffn": "FFN"}})
     paint = partial(lines, hue="measure", label="logits")
-    yield "contributions", panels(sources, paint, "What each layer adds to the predicted token")
+    yield "contributions", panels(sources, paint, "What each layer adds", size=(4, 2.4))
 
     stages, counts = tables["stages"], tables["stage_counts"]
-    paint = partial(_stage_heatmap, counts=counts)
-    yield "stages", panels(stages, paint, "Stages by layer", "reading", "dataset", size=(4.1, 1.7))
+    scale = ScalarMappable(PowerNorm(0.5, 0, 1), "Blues")
+    paint = partial(_stage_heatmap, counts=counts, scale=scale)
+    layout: dict[str, Any] = {"size": (2.6, 1.7), "shared": True}
+    figure = panels(stages, paint, "Stages by layer", "reading", "dataset", **layout)
+    yield "stages", _with_scale(figure, scale)
 
     title = "Similarity of key subspaces"
-    yield "similarity", panels(tables["similarity"], _similarity_matrix, title, size=(3.8, 2.8))
+    yield "similarity", panels(tables["similarity"], _similarity_matrix, title, size=(3.5, 2.8))
 
     paint = partial(_adjacent, adjacent=tables["adjacent"])
-    title = "Similarity to the next layer, over the stages"
-    yield "adjacent", panels(stages[stages["reading"] == LENS], paint, title, size=(4.2, 2.8))
+    title = "Similarity to the next layer"
+    yield "adjacent", panels(stages[stages["reading"] == LENS], paint, title, size=(4.2, 2.6))
 
     harms = tables["ablation"].query("measure in @HARMS").replace({"measure": HARMS})
-    paint = partial(_by_stage, y="condition", names=harms["condition"].unique())
-    title = "Harm from ablating a stage"
-    yield (
-        "ablation",
-        panels(harms, paint, title, "measure", "dataset", size=(3.6, 1.7), shared=True),
-    )
+    paint = partial(_by_stage, y="condition", names=(CRITICAL, RANDOM_UNITS, MATCHED))
+    layout = {"size": (3.5, 1.7), "shared": True}
+    yield "ablation", panels(harms, paint, "Harm from ablation", "measure", "dataset", **layout)
 
     methods = tables["uncertainty"][~tables["uncertainty"]["method"].str.contains("minus")]
-    yield "uncertainty", panels(methods, _auroc, "Spotting wrong answers", size=(3, 2), shared=True)
+    layout = {"size": (2.6, 2), "shared": True}
+    yield "uncertainty", panels(methods, _auroc, "Spotting wrong answers", **layout)
 
     present = counts[(counts["measure"] == "present") & counts["stage"].isin(MAIN_STAGES[1:])]
     variants = present[~present["reading"].isin(BASELINES)]
-    paint = partial(_by_stage, y="reading", names=variants["reading"].unique())
-    title = "Share of items that show a stage, as settings change"
-    yield "sensitivity", panels(variants, paint, title, size=(3, 2.8), shared=True)
+    paint = partial(_sensitivity, names=variants["reading"].unique())
+    layout = {"size": (2.6, 2.9), "shared": True}
+    yield "sensitivity", panels(variants, paint, "Stages as settings change", **layout)
 
-    if len(correct := tables["examples"].query("right")):
-        yield "example_tokens", _tokens(correct, model)
+    examples = tables["examples"]
+    if len(staged := examples[examples["right"] & examples["label"].isin(MAIN_STAGES)]):
+        yield "example_tokens", _tokens(staged, model)
 
 
 def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> None:
     for place, stage in enumerate(MAIN_STAGES):
         if len(own := rows[rows["stage"] == stage]):
-            style = {"color": colour(stage), "marker": MARKERS[place], "label": stage}
-            dots(axes, own, y, list(names), shift=0.2 * (place - 1), **style)
+            style = {"color": colour(COLOURS[stage]), "marker": MARKERS[place], "label": stage}
+            dots(axes, own, y, list(names), shift=0.22 * (place - 1), **style)
+    for line, name in enumerate(names):
+        if name not in set(rows[y]):
+            place = axes.get_yaxis_transform()
+            axes.text(0.03, line, "no item qualifies", transform=place, size=8, style="italic")
 
 
-def _stage_heatmap(axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame) -> None:
+def _sensitivity(axes: Axes, rows: pd.DataFrame, names: Iterable[str]) -> None:
+    _by_stage(axes, rows, "reading", names)
+    axes.set_xlabel("items with the stage")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+
+
+def _stage_heatmap(
+    axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame, scale: ScalarMappable
+) -> None:
     shares = rows.pivot(index="stage", columns="layer", values="value").reindex(STAGES)
-    for stage in STAGES:
-        only = shares.where(shares.index.to_series() == stage, axis=0)
-        shades = sns.light_palette(colour(stage), as_cmap=True)
-        sns.heatmap(
-            only, ax=axes, cmap=shades, norm=PowerNorm(0.5, 0, 1), cbar=False, xticklabels=4
-        )
-    own = counts.merge(
-        rows[["dataset", "reading"]].head(1), on=["dataset", "reading"], validate="many_to_one"
-    )
+    axes.imshow(shares, scale.cmap, scale.norm, aspect="auto", interpolation="nearest")
+    first = rows.iloc[0]
+    own = counts[(counts["dataset"] == first["dataset"]) & (counts["reading"] == first["reading"])]
     for row in own[own["measure"] == "layers"].itertuples():
-        axes.text(
-            shares.shape[1] * 1.02, STAGES.index(row.stage) + 0.5, f"{row.value:.1f}", va="center"
-        )
-    axes.set_yticks([0.5, 1.5, 2.5, 3.5], STAGES if rows["reading"].iloc[0] == LENS else [""] * 4)
-    axes.set(ylabel="")
-    axes.tick_params(rotation=0)
+        place = axes.get_yaxis_transform()
+        axes.text(1.02, STAGES.index(row.stage), f"{row.value:.1f}", transform=place, va="center")
+    axes.set_yticks(range(len(STAGES)), STAGES)
+    axes.set_xlabel("layer")
     axes.grid(visible=False)
+
+
+def _with_scale(figure: Figure, scale: ScalarMappable) -> Figure:
+    if figure.axes:
+        figure.set_figheight(figure.get_figheight() + 0.6)
+        share = 0.15 / figure.get_figheight()
+        place: dict[str, Any] = {
+            "location": "bottom",
+            "fraction": share,
+            "pad": share,
+            "aspect": 25,
+        }
+        ticks: dict[str, Any] = {"ticks": [0, 0.05, 0.25, 0.5, 1], "format": PercentFormatter(1, 0)}
+        figure.colorbar(scale, ax=figure.axes, label="share of right answers", **place, **ticks)
+    return figure
 
 
 def _similarity_matrix(axes: Axes, rows: pd.DataFrame) -> None:
     matrix = rows.pivot(index="layer", columns="other_layer", values="value")
     off_diagonal = matrix.where(matrix.index.to_numpy()[:, None] != matrix.columns.to_numpy())
-    sns.heatmap(off_diagonal, ax=axes, cmap="viridis", xticklabels=4, yticklabels=4)
+    ticks = {"xticklabels": 1 + len(matrix) // 7, "yticklabels": 1 + len(matrix) // 7}
+    sns.heatmap(off_diagonal, ax=axes, cmap="viridis", cbar_kws={"label": "similarity"}, **ticks)
     axes.set(xlabel="layer")
     axes.tick_params(rotation=0)
     axes.grid(visible=False)
 
 
 def _adjacent(axes: Axes, rows: pd.DataFrame, adjacent: pd.DataFrame) -> None:
-    stacked(axes, rows, "stage", STAGES, "correct items")
+    stacked(axes, rows, "stage", COLOURS, "right answers")
     for bar in axes.patches:
         bar.set_alpha(0.55)
     right = axes.twinx()
+    adjacent = adjacent[adjacent["dataset"] == rows["dataset"].iloc[0]]
     for measure, dashes in (("critical", "-"), ("random", "--")):
-        own = adjacent[
-            (adjacent["dataset"] == rows["dataset"].iloc[0]) & (adjacent["measure"] == measure)
-        ]
-        right.plot(own["layer"] + 0.5, own["value"], dashes, color="black")
-        right.fill_between(
-            own["layer"] + 0.5, own["low"], own["high"], color="black", alpha=0.15, lw=0
-        )
-        axes.plot([], [], dashes, color="black", label=f"{measure} units")
+        own = adjacent[adjacent["measure"] == measure]
+        between = own["layer"] + 0.5
+        right.plot(between, own["value"], dashes, color="black", label=f"{measure} units")
+        right.fill_between(between, own["low"], own["high"], color="black", alpha=0.15, lw=0)
     right.set(ylabel="similarity", ylim=(0, None))
     right.grid(visible=False)
 
@@ -127,24 +152,22 @@ def _adjacent(axes: Axes, rows: pd.DataFrame, adjacent: pd.DataFrame) -> None:
 def _auroc(axes: Axes, rows: pd.DataFrame) -> None:
     dots(axes, rows, "method", list(rows["method"]), color="C0", marker="o")
     axes.axvline(0.5, color="0.5", linestyle="--")
-    axes.set(xlabel="AUROC", xlim=(0, 1))
+    axes.set(xlabel="AUROC", xlim=(-0.03, 1.03))
     if rows["value"].isna().all():
-        axes.text(0.5, 2, "undefined", ha="center", backgroundcolor="white")
+        remark(axes, "undefined: all answers are right, or all wrong", at=0.6)
 
 
-def _tokens(examples: pd.DataFrame, model: str) -> Figure:
+def _tokens(staged: pd.DataFrame, model: str) -> Figure:
     """For three words that show the most stages, each stage's most helpful layer."""
-    staged = examples[examples["label"].isin(MAIN_STAGES)].sort_values(
-        "contribution", ascending=False
+    if "reading" in staged:
+        staged = staged[staged["reading"] == staged["reading"].iloc[0]]
+    key = ["dataset", "item"]
+    best = staged.sort_values("contribution", ascending=False).drop_duplicates([*key, "label"])
+    shown = best.groupby(key).size().nlargest(3).reset_index()[key]
+    rows = best.merge(shown, on=key, validate="many_to_one").sort_values([*key, "layer"])
+    rows = rows.assign(
+        heading=rows["source"] + " → " + rows["answer"] + " (" + rows["dataset"] + ")",
+        line=rows["layer"],
+        text=rows["tokens"].map(wording.tokens),
     )
-    best = staged.drop_duplicates(["dataset", "item", "label"])
-    shown = best.groupby(["dataset", "item"]).size().nlargest(3).reset_index()[["dataset", "item"]]
-    rows = best.merge(shown, on=["dataset", "item"], validate="many_to_one")
-    rows = rows.assign(order=lambda own: own["label"].map(MAIN_STAGES.index))
-    rows = rows.sort_values(["dataset", "item", "order"])
-    names = [f"{r.source} → {r.answer}, layer {r.layer}: {r.label}" for r in rows.itertuples()]
-    cells = pd.DataFrame(rows["tokens"].tolist(), names).rename(columns=lambda place: place + 1)
-    labels = pd.DataFrame({place: rows["label"].tolist() for place in cells})
-    return text_table(
-        cells.map(lambda token: token.replace(" ", "·")), labels, f"Top tokens: {model}", 28
-    )
+    return text_table(rows, COLOURS, f"Top tokens: {model}", "layer", 70)

@@ -1,55 +1,128 @@
 title: FFN Lens on word translation and cloze
+short: FFN Lens
+asks: >-
+  How does a language model build a word in another language? It translates English words after a few
+  examples, or fills the blank in an English definition (cloze). At each layer the lens finds the units that
+  push most towards the answer's first token, and reads their input as a few tokens. The paper finds that these
+  tokens pass through three stages.
+terms:
+  FFN and unit: >-
+    Each layer has a feed-forward network (FFN) of thousands of units. A unit responds to one direction of its input,
+    its key, and adds to the logits, the scores from which the next token is picked.
+  Critical units and k: The k units of a layer that raise the answer's logit most. Unless the config says otherwise, k is 1% of the model's width.
+  Latent Translation: The first stage. The tokens are unrelated to the word and to each other. It is whatever is left over, so noise counts as this stage too.
+  Semantic Mapping: The second stage. The tokens are the source word, its synonyms, or translations of them in any language.
+  Self Emphasis: The third stage. The tokens are pieces of the answer itself.
+  Other: The tokens are words that are related to each other, but not to the source word or the answer.
+  Controls: >-
+    Shuffled words judges the tokens against another item's words, which gives the rate by chance. Random keys reads through
+    k random units. The logit lens reads the layer's whole state, through no units.
+  Ablation: Setting a stage's critical units to zero, and running the model on. An answer flips if its first token changes.
+  The hybrid: >-
+    A measure of doubt: the entropy of the first token, raised by a share λ if no layer is Semantic Mapping. AUROC is the
+    chance that a measure ranks a wrong answer above a right one; 0.5 is guessing.
 # Matches the ids of the paper's models. A claim can name fewer.
 models: (Llama-3.1-8B|Qwen2.5-14B|gemma-3-12b-pt)$
-tables: [overall, uncertainty]
 
 claims:
   F1:
+    short: FFNs supply most of the logit
     claim: FFNs supply most of the predicted token's logit
-    published: 90.77% (Llama-3.1-8B)
+    published: FFNs supply 90.77% of the logit, in Llama-3.1-8B (its Figure 2).
+    figures: [contributions]
   F2:
-    claim: Latent Translation comes first, then Semantic Mapping, then Self Emphasis, and Other does not dominate
-    published: Figures 3, 6 and 7
+    short: three stages in translation
+    claim: "Layers pass through three stages: Latent Translation, then Semantic Mapping, then Self Emphasis"
+    published: >-
+      The three stages lie in blocks of layers: Latent Translation early to middle, then Semantic Mapping, and Self Emphasis
+      last. In its examples, from Llama-3.1-8B's 32 layers, they are at layers 22–25 / 26–27 / 30–31. It has no control
+      with random units (its Table 1 and Figures 3, 6 and 7).
+    figures: [stages]
   F3:
-    claim: Cloze shows the same order
-    published: Figure 3
+    short: three stages in cloze
+    claim: Filling a blank (cloze) shows the same three stages
+    published: The three stages lie in the same order as in translation. The text gives no layers (its Figure 3).
+    figures: [stages]
   F4:
-    claim: Subspaces are alike within the later stages, and differ across boundaries
-    published: Figures 4 and 5
+    short: subspaces follow the stages
+    claim: Layers read alike directions within the later stages, and different ones where the stage changes
+    published: >-
+      Similarity to the next layer is high within Semantic Mapping and within Self Emphasis, and drops sharply where the
+      stage changes. The text gives no number (its Figures 4 and 5).
+    figures: [similarity, adjacent]
   F5:
+    short: ablating Semantic Mapping hurts most
     claim: Ablating Semantic Mapping hurts most; Self Emphasis flips answers with little rise in perplexity
-    published: Flips of 32.14, 62.00 and 37.36% and perplexity rises of 5.1k, 10.7k and 147.2, by stage
+    published: >-
+      For Latent Translation / Semantic Mapping / Self Emphasis, 32.14% / 62.00% / 37.36% of answers flip, the probability drops by
+      0.24 / 0.46 / 0.31, and perplexity rises by 5,100 / 10,700 / 147 (its Table 2).
+    figures: [ablation]
   F6:
-    claim: The hybrid beats entropy at spotting wrong answers
-    published: AUROC .7325 against .7279 (ru), .8186 against .8028 (zh), .7621 against .7480 (hi), on Gemma-3-12B
+    short: the lens spots wrong answers
+    claim: A hybrid of entropy and the lens spots wrong answers better than entropy alone
+    published: >-
+      AUROC 0.7325 for the hybrid against 0.7279 for entropy in Russian, 0.8186 against 0.8028 in Chinese, and 0.7621 against
+      0.7480 in Hindi, on Gemma-3-12B (its Table 3).
+    figures: [uncertainty]
   F7:
-    claim: The result is insensitive to k
-    published: Footnote 1
+    short: the number of units hardly matters
+    claim: The result is insensitive to k, the number of critical units
+    published: The analysis is said to be insensitive to k. No measurement is given (its footnote 1).
+    figures: [sensitivity]
 
 figures:
   contributions: >-
-    The mean number of logits that each layer's attention and FFN add to the predicted token, with
-    95% bands (the paper's Figure 2). A line far from zero marks a layer that decides the answer.
+    The mean number of logits that each layer's attention and its feed-forward network (FFN) add to the token that the model
+    predicts, with 95% bands. A line far from zero marks a layer that decides the answer. This is the paper's Figure 2.
   stages: >-
-    The darker a cell, the more of the correct items are in that stage at that layer, on a square-root
-    scale from none to all. The number on the right is the mean count of layers (Figures 3, 6 and 7). The first column
-    is the lens. Shuffled words give the chance rate; the plain logit lens and random keys show
-    what the critical units add.
+    The share of right answers that are in each stage at each layer, on a square-root scale. A layer is Semantic Mapping if its
+    tokens mean the source word, Self Emphasis if they are pieces of the answer, Other if they are related only to each other, and
+    otherwise Latent Translation; it has no stage if its FFN lowers the answer. The number beside a row is an item's mean count of such layers.
+    "FFN Lens" is the paper's reading. "Shuffled words" is the rate by chance, "random keys" reads through random units, and the
+    logit lens through none. These are the paper's Figures 3, 6 and 7, with controls added.
   similarity: >-
-    The mean similarity of two layers' critical key subspaces (Figure 4). Bright blocks are runs
-    of layers that read the same directions. The diagonal is always 1, and is left blank.
+    How alike the input directions (keys) of two layers' critical units are, from 0 (unrelated) to 1 (the same), as a mean over right answers.
+    Critical units are those that raise the answer most. Bright blocks are runs of layers that read the same directions. The diagonal is
+    always 1, and is left blank. This is the paper's Figure 4.
   adjacent: >-
-    The solid line is each layer's similarity to the next, and the dashed line is the floor that
-    random units give, both on the right axis. Behind them are the stages (Figure 5); white space
-    is layers whose FFN did not raise the logit.
+    The solid line is how alike the input directions of each layer's critical units are to the next layer's, and the dashed line is the
+    floor that random units give, both on the right axis. The bars behind are the share of right answers in each stage; the white space
+    above them is items whose FFN did not raise the answer there. The paper, in its Figure 5, finds dips where the stage changes.
   ablation: >-
-    The harm done by zeroing a stage's units, with 95% intervals (Table 2). Random units are the
-    control, and matched layers ablates equally many layers of each stage.
+    The harm done by zeroing the critical units of all of an item's layers in one stage, with 95% intervals: the share of answers whose first
+    token changes, the drop in the right token's probability p, and the rise in −log p. "Random units" zeroes as many others in the same
+    layers. "Matched layers" takes equally many layers of each stage, so it needs an item with all three. A stage that no item shows has no
+    mark. This is the paper's Table 2, with controls added.
   uncertainty: >-
-    AUROC for spotting wrong answers, with 95% intervals (Table 3). The dashed line is chance.
+    How well each measure of doubt tells wrong answers from right ones, as AUROC with 95% intervals: 1 is perfect, and the dashed line is
+    guessing. The first three use only the first token's probabilities. "No Semantic Mapping" flags items in which no layer reads the source
+    word, and the hybrid raises the entropy of those items. This is the paper's Table 3.
   sensitivity: >-
-    The share of correct items with at least one layer in a stage, as one setting at a time moves
-    away from the lens's own. Dots that line up mean that the setting does not matter.
+    The share of right answers with at least one layer in a stage, with 95% intervals, as one setting at a time moves away from the lens's own
+    (first line): half or double the number of critical units, k; other weights of a unit as its key; or more tokens (votes) needed to name a
+    stage. Marks that line up mean that the setting does not matter.
   example_tokens: >-
-    The top tokens at the most helpful layer of each stage, for three words picked because they
-    show the most stages (Table 1). A dot stands for a space.
+    What the lens reads at the most helpful layer of each stage, best token first, for three words that were picked because they show the most
+    stages. A dot stands for a space. This is like the paper's Table 1.
+
+tables:
+  overall: Accuracy, and the FFNs' share of the predicted token's logit.
+  contributions: The logits that attention and the FFN add to the predicted token, by layer.
+  stages: The share of right answers in each stage, by reading and layer.
+  stage_counts: For each reading and stage, how many layers it takes, how many right answers show it, and where it lies.
+  similarity: The similarity of the critical units' input directions, for each pair of layers.
+  adjacent: Each layer's similarity to the next, for critical and for random units.
+  ablation: The harm done by zeroing each stage's units, and by the controls.
+  uncertainty: AUROC for spotting wrong answers. λ was chosen on other items.
+names:
+  accuracy_listed: accuracy, by the listed answers alone
+  ffn_share: FFN share of the logit
+  centred_ffn_share: FFN share, with the mean logit taken out
+  ffn: FFN
+  layers: layers for each item
+  present: share of items with the stage
+  critical: critical units
+  random: random units
+  flipped: share flipped
+  direct_logit: logit removed directly
+  lambda: λ

@@ -1,4 +1,4 @@
-"""Figures 6, 7 and 9 to 15 and Table 5 of the DecoderLens paper."""
+"""Figures 6, 7 and 9 to 15 and Table 5 of the DecoderLens paper, with the tuned lens beside."""
 
 from functools import partial
 
@@ -6,56 +6,49 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from twinlens.studies.speech.types import POOLED, TYPES
-from twinlens.views.panels import facets, layer_table, lines, stacked
+from twinlens.views.colours import GREEN, GREY, ORANGE, PURPLE, RED, SKY
+from twinlens.views.panels import facets, lines, remark, stacked
 from twinlens.views.saving import Figures, Tables
+from twinlens.views.text_tables import layer_table
 
+COLOURS = dict(zip(TYPES, (GREEN, SKY, RED, ORANGE, PURPLE, GREY), strict=True))
 TASKS = "transcribe", "translate"
+MEASURES = {"error_rate": "mean ± 1 SD", "capped": "capped at 1, 95% interval"}
 
 
 def draw(tables: Tables) -> Figures:
-    errors, types = tables["errors"], tables["types"]
-    pooled = errors[errors["language"] == POOLED]
-    pooled = pooled.replace(
-        {"measure": {"error_rate": "mean ± 1 SD", "capped": "capped at 1, 95% interval"}}
-    )
-    yield (
-        "errors",
-        facets(
-            pooled, _pooled, "measure", "model", title="Error rate by encoder layer", size=(4, 2.7)
-        ),
-    )
+    errors = tables["errors"]
+    pooled = errors[errors["language"] == POOLED].replace({"measure": MEASURES})
+    title = "Error rate by encoder layer"
+    yield "errors", facets(pooled, _pooled, "measure", "model", title=title, size=(4, 2.7))
 
-    paint = partial(stacked, column="type", kinds=TYPES, label="outputs")
+    types = tables["types"].query("language == @POOLED")
+    paint = partial(stacked, column="type", kinds=COLOURS, label="outputs")
     title = "Types of output by encoder layer"
-    yield (
-        "types",
-        facets(
-            types[types["language"] == POOLED], paint, "task", "model", title=title, size=(4, 2.6)
-        ),
-    )
+    yield "types", facets(types, paint, "task", "model", title=title, size=(4, 2.4))
 
     capped = errors[(errors["language"] != POOLED) & (errors["measure"] == "capped")]
     for model, rows in capped.groupby("model"):
-        title = f"Error rate by language, capped at 1: {model}"
+        title = f"Capped error rate by language: {model}"
         yield f"languages--{model}", facets(rows, _language, "language", title=title, size=(3, 2))
 
+    if len(tables.get("tuned", ())):
+        both = tables["tuned"].query("language == @POOLED and measure == 'capped'")
+        paint = partial(lines, hue="lens", label="capped error rate", order=["raw", "tuned"])
+        yield "tuned", facets(both, paint, "task", "model", title="The tuned lens beside the raw")
+
     for model, rows in tables["examples"].groupby("model"):
-        first = rows.sort_values(
-            "dataset", key=lambda name: name.str.startswith("en,"), kind="stable"
-        ).iloc[0]
-        shown = rows[rows["prompt"] == first["prompt"]]
+        foreign = rows[~rows["dataset"].str.startswith("en,")]
+        shown = rows[rows["prompt"] == (foreign if len(foreign) else rows)["prompt"].iloc[0]]
         heading = shown["dataset"] + ": " + shown["reference"]
-        yield (
-            f"example_layers--{model}",
-            layer_table(shown, heading, f"{model}, layer by layer", 56),
-        )
+        figure = layer_table(shown, heading, COLOURS, f"{model}, layer by layer", 56)
+        yield f"example_layers--{model}", figure
 
 
 def _pooled(axes: Axes, rows: pd.DataFrame) -> None:
-    if rows["measure"].iloc[0].startswith("mean"):
-        rows = rows.assign(
-            low=(rows["value"] - rows["sd"]).clip(lower=0), high=rows["value"] + rows["sd"]
-        )
+    if rows["measure"].iloc[0] == MEASURES["error_rate"]:
+        low, high = rows["value"] - rows["sd"], rows["value"] + rows["sd"]
+        rows = rows.assign(low=low.clip(lower=0), high=high)
     lines(axes, rows, "task", max(rows["metric"], key=len), order=TASKS)
     axes.set_ylim(bottom=0)
 
@@ -64,3 +57,5 @@ def _language(axes: Axes, rows: pd.DataFrame) -> None:
     metric = rows["metric"].iloc[0] if rows["metric"].nunique() == 1 else "CER; WER translated"
     lines(axes, rows, "task", metric, order=TASKS)
     axes.set_ylim(0, 1.05)
+    if "translate" not in set(rows["task"]):
+        remark(axes, "no reference translations", at=0.12)

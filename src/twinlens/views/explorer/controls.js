@@ -71,7 +71,7 @@ function draw() {
   form.hidden = !form.querySelector(":scope > :not([hidden])");
 
   root.querySelector(".count").textContent = count(shown);
-  root.querySelector(".item").replaceChildren(...(item ? itemView(group, rows, view.position, colours) : []));
+  root.querySelector(".item").replaceChildren(...(item ? itemView(group, rows, view.position, colours[group.study]) : []));
   const prompt = root.querySelector(".prompt");
   if (prompt) prompt.scrollTop = prompt.scrollHeight; // a prompt's end matters most
 }

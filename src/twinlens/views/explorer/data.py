@@ -10,12 +10,10 @@ import pandas as pd
 import seaborn as sns
 from jinja2.utils import htmlsafe_json_dumps
 
-from twinlens.views.colours import PLACES
+from twinlens.views.colours import STAGE_COLOURS
 from twinlens.views.kinds import has, in_depth_order, variants
 from twinlens.views.wording import short_names
 
-# Named here, so that editing one rebuilds the report.
-PARTS = "explorer.html", "explorer.css", "text.js", "search.js", "layers.js", "controls.js"
 COLUMNS = (
     *("prompt", "reference", "source", "answer", "explained", "contrasted", "right"),
     *("place", "position", "token", "variant", "label"),
@@ -28,9 +26,14 @@ PACKED_FROM = 1_000_000  # characters of JSON
 
 
 def explorer_data(
-    examples: Mapping[str, pd.DataFrame], palette: str = "colorblind"
+    examples: Mapping[str, pd.DataFrame],
+    palette: str = "colorblind",
+    colours: Mapping[str, Mapping[str, int]] | None = None,
 ) -> dict[str, str] | None:
-    """What explorer.html needs, from each study's examples. None if there are none."""
+    """What explorer.html needs, from each study's examples. None if there are none.
+
+    `colours` holds, for each study, its labels' places in the palette.
+    """
     groups = [
         {"study": study, "model": str(model), "data": str(dataset), **_group(rows)}
         for study, table in examples.items()
@@ -40,7 +43,9 @@ def explorer_data(
     if not groups:
         return None
     shades = sns.color_palette(palette, 10).as_hex()
-    data = {"groups": groups, "colours": {name: shades[place] for name, place in PLACES.items()}}
+    places = {study: {**STAGE_COLOURS, **(colours or {}).get(study, {})} for study in examples}
+    named = {study: {name: shades[at] for name, at in own.items()} for study, own in places.items()}
+    data = {"groups": groups, "colours": named}
     text = htmlsafe_json_dumps(data, ensure_ascii=False, separators=(",", ":"))
     if len(text) < PACKED_FROM:
         return {"type": "application/json", "text": text}

@@ -26,7 +26,7 @@ def draw_ablation(rows: pd.DataFrame, title: str) -> Figure:
         if has(rows, f"{prefix}logit_after"):
             change = rows[f"{prefix}logit_after"] - rows["logit_before"]
             _bars(logit, change, shift, name, [f"{value:+.2f}" for value in change])
-            after = _outcomes(rows, f"{prefix}rank_after", f"{prefix}prediction")
+            after = _outcomes(rows, f"{prefix}rank_after", f"{prefix}prediction_token")
             _bars(probability, rows[f"{prefix}probability_after"], shift, name, after)
     _bars(probability, rows["probability_before"], -0.27, BEFORE, _outcomes(rows, "rank_before"))
 

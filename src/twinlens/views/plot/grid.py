@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from twinlens.views.theme import drawable
+from twinlens.views.theme import bare, drawable
 
 LINE_HEIGHT = 0.21  # inches
 FONT_SIZE = 8
@@ -27,13 +27,6 @@ def text_grid(axes: Axes, texts: Sequence[Sequence[str]], colours: Any, length: 
             axes.text(cell, line, cut(text, length), ha="center", va="center", **style)
     axes.set(xlim=(-0.5, cells - 0.5), ylim=(lines - 0.5, -0.5))
     bare(axes)
-
-
-def bare(axes: Axes) -> None:
-    """No frame, grid or tick marks."""
-    axes.grid(visible=False)
-    axes.spines[:].set_visible(False)
-    axes.tick_params(length=0)
 
 
 def cut(text: str, length: int) -> str:

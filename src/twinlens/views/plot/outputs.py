@@ -1,7 +1,5 @@
 """The DecoderLens on single items: each layer's output, beside the reference's log-probability."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,10 +8,11 @@ from matplotlib.figure import Figure, SubFigure
 from twinlens.views import wording
 from twinlens.views.kinds import has, in_depth_order, top_outputs
 from twinlens.views.panels import MARKERS, one_legend, titled_figure
-from twinlens.views.plot.grid import CHARACTER_WIDTH, FONT_SIZE, bare, strips
-from twinlens.views.theme import drawable
+from twinlens.views.plot.grid import CHARACTER_WIDTH, FONT_SIZE, strips
+from twinlens.views.text_tables import wrapped
+from twinlens.views.theme import bare, drawable
 
-SHORTEST, LONGEST, MOST_LINES = 24, 130, 3  # characters across all columns, and lines in a cell
+SHORTEST, LONGEST = 24, 130  # characters in one column, and across all
 TEXT_HEIGHT, CURVE_WIDTH = 0.14, 1.7  # inches
 SETTLED, PLAIN = "#c9eadf", "0.96"
 
@@ -26,7 +25,7 @@ def draw_outputs(rows: pd.DataFrame, title: str) -> Figure:
     texts = [drawable(text) for text in map(wording.output, rows["output"], capped)]
     columns = rows["variant"].nunique()
     length = max(SHORTEST, min(max(map(len, texts)), min(80, LONGEST // columns)))
-    rows["text"] = [_wrapped(text, length) for text in texts]
+    rows["text"] = [wrapped(text, length) for text in texts]
 
     items = [own for _, own in rows.groupby("item")]
     heights = [1.3 + _line_heights(own).sum() for own in items]
@@ -41,11 +40,6 @@ def draw_outputs(rows: pd.DataFrame, title: str) -> Figure:
         figure.axes[0].plot([], [], " ", label="[…] cut at the cap on new tokens")
     one_legend(figure)
     return figure
-
-
-def _wrapped(text: str, length: int) -> str:
-    ending = " …" + wording.CAPPED if text.endswith(wording.CAPPED) else " …"
-    return textwrap.fill(text, length, max_lines=MOST_LINES, placeholder=ending)
 
 
 def _line_heights(rows: pd.DataFrame) -> pd.Series:

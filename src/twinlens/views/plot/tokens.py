@@ -11,13 +11,13 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
-from twinlens.lenses.ffn.stage_names import STAGES
 from twinlens.views import wording
+from twinlens.views.colours import GREEN, STAGE_COLOURS
 from twinlens.views.kinds import has
-from twinlens.views.panels import TINT, one_legend, titled_figure
+from twinlens.views.panels import one_legend, titled_figure
 from twinlens.views.plot.grid import LINE_HEIGHT, strips, text_grid
 from twinlens.views.plot.positions import draw_positions
-from twinlens.views.theme import colour, drawable
+from twinlens.views.theme import drawable, tint
 
 MOST_TOKENS = {1: 10, 2: 4}  # by the number of tables side by side
 FEWEST_TOKENS = 3
@@ -93,21 +93,20 @@ def _draw_grid(axes: Axes, rows: pd.DataFrame, count: int, scale: ScalarMappable
     texts = [[wording.token(t) for t in wording.as_list(own)[:count]] for own in rows["tokens"]]
     colours = np.full((len(rows), count, 3), PLAIN)
     if has(rows, "stage"):
-        for stage in (stage for stage in STAGES if (rows["stage"] == stage).any()):
-            tint = 1 - TINT * (1 - np.array(colour(stage)))
-            colours[(rows["stage"] == stage).fillna(False).to_numpy(bool)] = tint
-            axes.fill_between([], [], color=tint, label=stage)
+        for stage, place in STAGE_COLOURS.items():
+            if (is_stage := (rows["stage"] == stage).fillna(False).to_numpy(bool)).any():
+                colours[is_stage] = tint(place)
+                axes.fill_between([], [], color=tint(place), label=stage)
     elif has(rows, "scores"):
         for line, cell in enumerate(rows["scores"]):
             scores = np.array(wording.as_list(cell)[:count], dtype=float)
             if len(scores) and scores.max() > 0:
                 colours[line, : len(scores)] = scale.to_rgba(scores / scores.max())[:, :3]
     elif has(rows, "rank"):
-        tint = 1 - TINT * (1 - np.array(sns.color_palette()[2]))
         for line, rank in enumerate(rows["rank"]):
             if pd.notna(rank) and rank <= count:
-                colours[line, int(rank) - 1] = tint
-        axes.fill_between([], [], color=tint, label="the target")
+                colours[line, int(rank) - 1] = tint(GREEN)
+        axes.fill_between([], [], color=tint(GREEN), label="the target")
     text_grid(axes, texts, colours, TOKEN_LENGTH)
     axes.set_xticks([])
     if has(rows, "experts"):

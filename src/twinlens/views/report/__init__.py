@@ -1,1 +1,1 @@
-"""The HTML report and the layer view."""
+"""A run's report: one HTML file that needs nothing else."""

@@ -1,0 +1,171 @@
+"""The report: its reasons, its comparison with the papers, and the page in Chromium."""
+
+import base64
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from twinlens.studies.capitals import figures
+from twinlens.studies.registry import STUDIES
+from twinlens.studies.report import build_report, read_tables, study_results
+from twinlens.studies.texts import texts_of
+from twinlens.views.report.claims import reason
+from twinlens.views.report.exhibits import readable
+from twinlens.views.saving import save_figures
+
+REFERENCE = Path(__file__).parents[2] / "results/reference"
+MARKUP = "<img src=x>"
+PROVENANCE = {
+    "config": {"run": "test", "preset": "laptop", "seed": 0, "samples": False},
+    "date": "2026-01-02T03:04:05",
+    "commit": "abc1234",
+    "hardware": "2 cores",
+    "datasets": [
+        {"name": "Countries", "studies": ["capitals"], "source": MARKUP}
+        | {"licence": "MIT", "citation": "A citation"}
+    ],
+    "models": {"m": {"id": "some/model", "revision": "r1"}},
+    "packages": {"twinlens": "0.1.0"},
+    "data": {"countries.json": "f" * 64},
+}
+
+
+def row(claim="D2", verdict="holds", **cells):
+    cell = {"id": claim, "verdict": verdict, "outcome": verdict, "model": "m", "data": "d"}
+    cell |= {"quantity": "gain", "value": 0.2, "low": 0.1, "high": 0.3, "n": 50, "side": ">"}
+    return cell | {"threshold": 0, "departures": "", "lens": "raw", "reason": ""} | cells
+
+
+@pytest.mark.parametrize(
+    ("rows", "sentence"),
+    [
+        ([row()], "“Gain” is 0.2 (0.1 to 0.3), above 0 as claimed."),
+        (
+            [
+                row(verdict="does not hold", outcome="holds", quantity="other"),
+                row(verdict="does not hold", threshold=0.9),
+            ],
+            "“Gain” is 0.2 (0.1 to 0.3), where the claim needs it to be above 0.9.",
+        ),
+        (
+            [row(verdict="inconclusive", low=-0.1)] * 2,
+            "Both quantities are undecided. For one, “gain” is 0.2 (−0.1 to 0.3), "
+            "too uncertain to tell whether it is above 0.",
+        ),
+        (
+            [row(), row(verdict="inconclusive", model="n", reason="no item varies on it")],
+            "Holds on m. Inconclusive on n. "
+            "On n, “gain” cannot be judged, since no item varies on it.",
+        ),
+        ([row(verdict="not run", reason="it has no cloze items")], "It has no cloze items."),
+    ],
+)
+def test_a_reason_names_the_quantity_that_settles_it(rows, sentence):
+    assert reason(pd.DataFrame(rows)) == sentence
+
+
+@pytest.mark.parametrize(
+    ("study", "claim", "words"),
+    [
+        ("ffn", "F1", "translation-es: FFNs supply 62.5% (60.2% to 64.9%)"),
+        ("ffn", "F2", "show in 100% / 10% / 34.3% of the right answers"),
+        ("ffn", "F5", "translation-es: 85.7% / 42.9% / 58.3% of answers flip"),
+        ("ffn", "F6", "AUROC 0.6960 for the hybrid against 0.6952"),
+        ("capitals", "D2", "189 of 193 names are split in lower case, against 88"),
+        ("capitals", "D3", "in 10 of 25 layers"),
+        ("logic", "D4", "The top layer gets 74.9% right"),
+        ("logic", "D5", "21.3% of the last two layers' outputs are pruned"),
+        ("translation", "D8", "ΔTED is 1.47"),
+        ("speech", "D9", "whisper-base: of 6 layers, the one at which a task emerges is 6"),
+    ],
+)
+def test_our_results_are_put_in_the_papers_terms(study, claim, words):
+    ours = study_results(study, REFERENCE / study).ours
+    assert words in " ".join(text for own, text in ours if own == claim)
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_claims_figures_have_captions(study):
+    texts = texts_of(study)
+    linked = {kind for claim in texts.get("claims", {}).values() for kind in claim["figures"]}
+    assert linked <= set(texts["figures"])
+
+
+def test_tables_are_headed_in_words():
+    table = pd.DataFrame(
+        {"measure": ["delta_rep"], "value": -0.12345, "low": -1, "high": 1, "n": 1200}
+    )
+    assert readable(table, {"delta_rep": "ΔREP"}).iloc[0].to_dict() == {
+        "measure": "ΔREP",
+        "value": "−0.123",
+        "95% interval": "−1 to 1",
+        "items": "1,200",
+    }
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Capitals with its claims, after translation, which stands for the user's own data."""
+    results = tmp_path_factory.mktemp("results")
+    for study in ("capitals", "translation"):
+        shutil.copytree(REFERENCE / study / "tables", results / study / "tables")
+
+    def responses(tables):
+        yield next(figures.draw(tables))
+
+    tables = read_tables(results / "capitals")
+    save_figures(responses, tables, results / "capitals/figures", "colorblind", 60)
+    claims = [
+        row("D1", "not run", reason="it has one country"),
+        row("D2", model=MARKUP),
+        row("D2", "does not hold", model="other"),
+        row("D3"),
+        row("D3", "does not hold", lens="tuned"),
+    ]
+    config = {"studies": ["capitals", "translation"], "figures": {"palette": "colorblind"}}
+    provenance = PROVENANCE | {"config": PROVENANCE["config"] | config}
+    return build_report(results, pd.DataFrame(claims), provenance)
+
+
+def test_it_opens_on_own_results_and_one_verdict_for_each_claim(opened, report):
+    page = opened(report)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    for words in ("1 holds, 1 is mixed and 1 was not run", "en-fr: chrF 51.4", "Countries"):
+        expect(page.locator("#overview").get_by_text(words)).to_be_in_viewport()
+    order = page.locator("section").evaluate_all("all => all.map(one => one.id)")
+    assert order == ["overview", "translation", "claims", "capitals", "provenance"]
+    expect(page.locator(".claim .verdict")).to_have_text(["not run", "mixed", "holds"])
+    expect(page.locator("#D1")).to_contain_text("It has one country.")
+    expect(page.locator("#D2 .beside p")).to_contain_text(["188 of 193", "189 of 193"])
+    expect(page.locator("#D3")).to_contain_text("the paper did not use: does not hold")
+    expect(page.locator("#provenance")).to_contain_text("commit abc1234")
+    assert page.locator("img").count() == 1  # so no name became markup
+    page.click("#D3 >> text=Figure 1")
+    expect(page.locator("#figure-1 figcaption")).to_be_in_viewport()
+
+
+def test_every_table_has_a_caption_and_its_file(opened, report):
+    tables = opened(report).locator("#capitals .table")
+    assert tables.count() == len(list(REFERENCE.glob("capitals/tables/*.csv")))
+    expect(tables.nth(1)).to_contain_text("The share of each type of response")
+    expect(tables.nth(1)).to_contain_text("The first 16 of 350 rows")
+    given = base64.b64decode(tables.nth(1).locator(".csv").get_attribute("href").split(",")[1])
+    assert given == (REFERENCE / "capitals/tables/responses.csv").read_bytes()
+
+
+def test_it_is_readable_on_a_phone_in_the_dark_and_in_print(opened, report):
+    page = opened(report)
+    picture = page.locator("img")
+    assert picture.evaluate("node => node.currentSrc").startswith("data:image/webp")
+    assert picture.bounding_box()["height"] > picture.bounding_box()["width"]  # panels stack
+    ground = "getComputedStyle(document.body).backgroundColor"
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(ground) == "rgb(21, 24, 28)"
+    page.emulate_media(media="print")
+    assert page.evaluate(ground) == "rgb(255, 255, 255)"
+    page.emulate_media(media="screen")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    expect(page.locator(".table table").last).to_be_visible()
