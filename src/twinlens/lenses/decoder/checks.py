@@ -102,9 +102,10 @@ def _top_faults(
     settings: GenerationSettings,
     fast: bool,
 ) -> Iterator[str]:
-    tokens, expected = _own_steps(model, batch, config, len(prefix))
-    if tokens[0, : len(prefix)].tolist() != prefix or len(expected) != STEPS:
-        yield f"its own `generate` does not start with the tokens {prefix}"
+    tokens, expected = _own_steps(model, batch, config)
+    own_prefix = tokens[0, : 1 - STEPS].tolist()
+    if own_prefix != prefix:
+        yield f"its own `generate` starts with the tokens {own_prefix}, and the lens with {prefix}"
     for step, scores in enumerate(expected):
         if set(scores.isneginf().nonzero()[:, 0].tolist()) != set(settings.suppressed_at(step)):
             yield "its own `generate` forces or suppresses other tokens than the lens"
@@ -135,17 +136,15 @@ def _top_faults(
         yield "the fast loop picks other tokens than the model"
 
 
-def _own_steps(
-    model: Any, batch: Batch, config: GenerationConfig, prefix_length: int
-) -> tuple[Tensor, Tensor]:
-    """The tokens that `generate` fed its decoder, and its (steps, vocabulary) scores.
+def _own_steps(model: Any, batch: Batch, config: GenerationConfig) -> tuple[Tensor, Tensor]:
+    """The tokens that `generate` fed its decoder, and (steps, vocabulary) scores where it chose.
 
     Scores are compared, since tokens alone would hide small faults and trip on ties.
     """
     seen: list[tuple[Tensor, Tensor]] = []
 
     def record(tokens: Tensor, scores: Tensor) -> Tensor:
-        if tokens.shape[1] < prefix_length:
+        if (~scores.isneginf()).sum() == 1:  # a forced token, and so part of the prefix
             return scores
         seen.append((tokens, scores.clone()))
         # An early end, or one token over and over, would leave self-attention unchecked.

@@ -11,7 +11,7 @@ from twinlens.text.languages import language_code
 
 TAG = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")  # NLLB's, and mBART's
 # Where a model has several members of a macrolanguage in one script, the one usually meant.
-USUAL_MEMBER = {"fa": "pes", "no": "nob"}
+USUAL_MEMBER = {"ak": "aka", "fa": "pes", "no": "nob", "tw": "twi"}
 
 
 def language_tags(tokenizer: Any) -> dict[str, int]:
@@ -44,10 +44,10 @@ def _matches(language: str, tags: list[str]) -> list[str]:
         return []
     # The closest of these that the model has: `fr` is `fra_Latn`, and `ps` is one kind of Pashto.
     kinds_of_match = (
-        lambda tag: _base(tag) in (language, USUAL_MEMBER.get(code)),
+        lambda tag: _base(tag) == language,
+        lambda tag: _base(tag) == USUAL_MEMBER.get(language, USUAL_MEMBER.get(code)),
         lambda tag: langcodes.get(_base(tag)).prefer_macrolanguage().language == code,
         lambda tag: MACROLANGUAGES.get(_base(tag)) == code,
-        lambda tag: _base(tag) == MACROLANGUAGES.get(code),
     )
     matches = next(filter(None, ([*filter(fits, tags)] for fits in kinds_of_match)), [])
     if len(matches) > 1:
