@@ -11,7 +11,8 @@ import tiny
 import torch
 import world
 
-from twinlens import TwinlensError, ffn_lens
+from twinlens import TwinlensError, TwinlensWarning, ffn_lens
+from twinlens.datasets.catalog import GIT_BLOBS
 from twinlens.datasets.download import download
 from twinlens.datasets.sources import SAMPLES, Sources
 
@@ -59,6 +60,26 @@ def test_a_failed_download_leaves_nothing(tmp_path, answer, checksum, message):
     ):
         download(f"{url}/a.txt", tmp_path / "a.txt", checksum)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_with_no_checksum_is_held_to_its_git_id_or_reported(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_bytes(BODY)
+    blob = subprocess.check_output(["git", "hash-object", tmp_path / "a.txt"], text=True).strip()
+    with world.serving(tmp_path) as url:
+        with pytest.warns(TwinlensWarning, match=f"No checksum is known.*{CHECKSUM}"):
+            download(f"{url}/a.txt", tmp_path / "unknown/a.txt", None)
+        monkeypatch.setitem(GIT_BLOBS, f"{url}/a.txt", blob)
+        assert download(f"{url}/a.txt", tmp_path / "same/a.txt", None).read_bytes() == BODY
+        (tmp_path / "a.txt").write_bytes(BODY.upper())
+        with pytest.raises(TwinlensError, match="is not the git blob"):
+            download(f"{url}/a.txt", tmp_path / "changed/a.txt", None)
+    assert not list((tmp_path / "changed").iterdir())
+
+
+def test_the_official_short_formulas_are_held_to_a_git_id():
+    sources = Sources(Path("d"))
+    url, _ = sources.pending[sources.file("logic", "prop/proprandom12.src")]
+    assert url in GIT_BLOBS
 
 
 def test_a_source_beats_a_mirror_which_beats_samples_and_downloads(tmp_path):

@@ -65,6 +65,7 @@ def test_what_cannot_be_meant_is_named(check, arguments, message):
         check(*arguments)
 
 
+@pytest.mark.filterwarnings("ignore:An array of shape")
 def test_one_input_is_told_from_several():
     stereo = np.zeros((800, 2))
     ones = ["ab", CHAT, Path("a.wav"), b"RIFF", np.zeros(800), stereo, (stereo, np.int64(8000))]
@@ -74,6 +75,8 @@ def test_one_input_is_told_from_several():
     twos += [iter("ab"), [np.zeros(800), np.zeros(800)]]
     assert [len(as_inputs(two)) for two in twos] == [2] * len(twos)
     assert as_inputs((stereo, np.int64(8000))).items[0][1] == 8000
+    with pytest.warns(TwinlensWarning, match=r"shape \(2, 800\) is read as two clips"):
+        as_inputs(stereo.T)
 
 
 def test_a_dataframe_gives_its_rows_and_their_options():

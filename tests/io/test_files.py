@@ -9,7 +9,7 @@ import pytest
 import soundfile
 import tiny
 
-from twinlens import TwinlensError
+from twinlens import TwinlensError, TwinlensWarning
 from twinlens.datasets.archives import member
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.speech import read_common_voice, read_hub_copy
@@ -88,11 +88,18 @@ def test_audio_is_resampled_and_mixed_down(tmp_path, suffix, rate):
 
 def test_integer_samples_and_bad_clips(tmp_path):
     assert load_clip(np.full(100, 2**14, np.int16), "a") == pytest.approx(0.5)
+    assert load_clip(np.full(100, 192, np.uint8), "a") == pytest.approx(0.5)
+    with pytest.warns(TwinlensWarning, match="far outside -1 to 1"):
+        check_clip(np.full(100, 2.0**14), "a")
     (tmp_path / "a.wav").write_text("no sound")
     for clip, message in (
         (tmp_path / "a.wav", "Cannot read"),
         (tmp_path / "b.wav", "no audio file"),
         (np.zeros(0), "no sound"),
+        ("say " * 999, "no audio file"),
+        (np.full(9, np.nan), "NaN"),
+        (np.arange(9), "holds int64"),
+        (np.zeros((800, 80)), r"the shape \(800, 80\)"),
     ):
         with pytest.raises(TwinlensError, match=message):
             check_clip(clip, "a")
@@ -124,7 +131,7 @@ def test_the_hubs_layout_is_read_a_row_group_at_a_time(tmp_path):
     first, again, other = (
         read_hub_copy(str(tmp_path), "en", "test", 6, seed) for seed in (0, 0, 1)
     )
-    assert len(first) == 8
+    assert len(first) == 7
     assert first["path"].tolist() == again["path"].tolist() != other["path"].tolist()
     assert sample_clips(first, "en", 6, 0)["translation"].tolist() == ["a cat"] * 6
 

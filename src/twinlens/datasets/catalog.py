@@ -78,6 +78,11 @@ CATALOG = {
     ),
 }
 
+# Files whose SHA-256 is unknown, but whose id in their git repository is. It checks them as well.
+GIT_BLOBS = {
+    f"{CATALOG['logic'].url}/prop/proprandom12.src": "77f3d2b494b3305007a1ac7525325348e5a07056"
+}
+
 LEXICON_LANGUAGES = ["es", "fr", "de", "it", "pt", "ru", "zh", "hi"]
 SAMPLE_LANGUAGES = ["es", "fr", "de"]
 TEMPLATE_FILES = dict(zip(("T1", "T2", "T3", "T4"), CATALOG["logic"].sha256, strict=True))

@@ -10,7 +10,11 @@ from twinlens.io.inputs import read_text
 from twinlens.text.languages import language_code, three_letter_code
 
 ARCHIVE = "flores101_dataset.tar.gz"
+# Where the file is not named by the language's usual three-letter code.
 IRREGULAR = {
+    "az": "azj",
+    "fuv": "ful",
+    "pbt": "pus",
     "fil": "tgl",
     "ku": "ckb",
     "nb": "nob",
@@ -22,9 +26,10 @@ IRREGULAR = {
 
 
 def file_name(language: str) -> str:
+    """The name of a language's file in the archive."""
     code = language_code(language)
     if code == "zh":
-        traditional = any(mark in language.lower() for mark in ("hant", "trad", "tw"))
+        traditional = any(mark in language.lower() for mark in ("hant", "trad", "tw", "hk"))
         return "zho_trad.devtest" if traditional else "zho_simpl.devtest"
     return f"{IRREGULAR.get(code) or three_letter_code(code)}.devtest"
 

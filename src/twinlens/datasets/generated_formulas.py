@@ -55,7 +55,7 @@ def random_formulas(
                 f"Found only {len(labels)} of {count} distinct formulas of up to {longest} "
                 "symbols. Ask for fewer, or allow longer ones."
             )
-        if formula in labels or formula in reserved or _is_held_out(formula) != held_out:
+        if formula in labels or formula in reserved or is_held_out(formula) != held_out:
             continue
         if 0 < (table := truth_table(formula)) < ALWAYS:
             labels[formula] = _label(table)
@@ -84,7 +84,7 @@ def _label(table: int) -> str:
     return spell(solve(table))
 
 
-def _is_held_out(formula: str) -> bool:
+def is_held_out(formula: str) -> bool:
     return zlib.crc32(formula.encode()) % HELD_OUT_ONE_IN == 0
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from twinlens.datasets.generated_formulas import is_held_out
 from twinlens.errors import TwinlensError
 from twinlens.io.inputs import read_lines
 from twinlens.text.formulas import check_formula, parse_assignment, spell, symbols
@@ -26,6 +27,18 @@ def read_labelled(path: str | Path) -> pd.DataFrame:
 def read_formulas(path: str | Path) -> list[str]:
     """Distinct formulas, one a line."""
     return list(dict.fromkeys(_spaced(line, path) for line in read_lines(path)))
+
+
+def read_short_tests(path: str | Path) -> list[str]:
+    """The part of PropRandom12 to test on, and so to keep out of training.
+
+    The whole set covers most of the shortest formulas, and a model that saw none of them would be
+    tested on lengths that it never learned. The part is the same that generated data holds out.
+    """
+    formulas = [formula for formula in read_formulas(path) if is_held_out(formula)]
+    if not formulas:
+        raise TwinlensError(f"{path} has too few formulas to hold one in ten out for testing.")
+    return formulas
 
 
 def _spaced(line: str, path: str | Path) -> str:

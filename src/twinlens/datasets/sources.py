@@ -71,4 +71,10 @@ def packaged(package: str, name: str) -> Path:
     spec = find_spec(package)
     if not spec or not spec.origin:
         raise TwinlensError(f"The package {package} is missing. Install twinlens again.")
-    return Path(spec.origin).parent / name
+    path = Path(spec.origin).parent / name
+    if not path.exists():
+        raise TwinlensError(
+            f"The installed release of {package} has no {name}. Install twinlens again, or read "
+            "the dataset from a mirror or its official source."
+        )
+    return path

@@ -2,19 +2,25 @@
 
 import csv
 import io
+import math
+from collections import Counter
 from pathlib import Path
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from twinlens.datasets.archives import member
-from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_columns, read_text
+from twinlens.errors import TwinlensError, warn
+from twinlens.io.audio import NoSoundError, check_clip, load_clip
+from twinlens.io.inputs import clip_path, place_in, read_columns, read_text
 from twinlens.text.languages import language_code
 
 REGIONAL = {"sv": "sv-SE", "zh": "zh-CN"}
+FETCHED_ROWS = 3_000  # of the hub's copy, to sample from: a fifth of a large test set
+SPARE_SHARE = 0.05  # to stand in for clips that turn out to be empty
 
 
 def covost_pair(language: str) -> str:
@@ -25,14 +31,20 @@ def covost_pair(language: str) -> str:
 def read_manifest(path: str | Path, language: str) -> pd.DataFrame:
     """One language's rows. Paths count from the manifest's folder."""
     rows = read_columns(path, ["path", "language", "sentence"], ["translation"])
-    spoken = rows["language"].map(language_code)
+    codes = {}
+    for number, spelling in rows["language"].drop_duplicates().items():
+        try:
+            codes[spelling] = language_code(spelling)
+        except TwinlensError as error:
+            raise TwinlensError(f"{place_in(path, number)}: {error}") from None
+    spoken = rows["language"].map(codes)
     if language not in set(spoken):
         raise TwinlensError(
             f"{path} has no clips in {language!r}, only in {', '.join(sorted(set(spoken)))}. "
             "Set `speech.languages`."
         )
     rows = rows[spoken == language]
-    files = [str(Path(path).parent / name.replace("\\", "/")) for name in rows["path"]]
+    files = [clip_path(path, name) for name in rows["path"]]
     return rows[["sentence", "translation"]].assign(path=files)
 
 
@@ -50,24 +62,72 @@ def read_common_voice(validated: str | Path, covost: str | Path, split: str) -> 
 
 
 def read_hub_copy(root: str, language: str, split: str, count: int, seed: int) -> pd.DataFrame:
-    """At least `count` clips, read from row groups taken at random, and from no others."""
-    system, folder = fsspec.url_to_fs(root)
+    """`count` clips and a few to spare, by as many speakers as possible.
+
+    A speaker's clips lie together, so a few are taken from each of many row groups. The other
+    groups are never fetched.
+    """
     pattern = f"{covost_pair(language)}/{split}-*.parquet"
+    wanted = count + math.ceil(SPARE_SHARE * count)
+    rng = np.random.default_rng(seed)
     rows: list[dict] = []
     try:
+        system, folder = fsspec.url_to_fs(root)
         files = [pq.ParquetFile(system.open(f)) for f in sorted(system.glob(f"{folder}/{pattern}"))]
         groups = [(file, group) for file in files for group in range(file.num_row_groups)]
-        for place in np.random.default_rng(seed).permutation(len(groups)):
-            if len(rows) < count:
-                file, group = groups[place]
-                rows += file.read_row_group(group, ["audio", "sentence", "translation"]).to_pylist()
+        groups = [groups[place] for place in rng.permutation(len(groups))]
+        sizes = [file.metadata.row_group(group).num_rows for file, group in groups]
+        for (file, group), share in zip(groups, _shares(sizes, wanted), strict=True):
+            if share:
+                rows += _by_speaker(file.read_row_group(group), share, rng)
     except Exception as error:  # each file system raises errors of its own
         raise TwinlensError(f"Cannot read {root}: {error}") from error
     if not rows:
         raise TwinlensError(f"{root} has no manifest.tsv, no validated.tsv and no {pattern}.")
-    texts = pd.DataFrame(rows)[["sentence", "translation"]].map(_unquoted)
+    texts = pd.DataFrame(rows)[["sentence", "translation"]].fillna("").map(_unquoted)
     clips = [row["audio"] for row in rows]
-    return texts.assign(path=[c["path"] for c in clips], audio=[c["bytes"] for c in clips])
+    return texts.assign(path=[c["path"] for c in clips], audio=[c["bytes"] or b"" for c in clips])
+
+
+def first_audible(clips: pd.DataFrame, count: int) -> tuple[pd.DataFrame, list[str]]:
+    """The first `count` clips that hold sound, and the names of those passed over on the way."""
+    kept, faults = [], {}
+    named = zip(clips.get("audio", clips["path"]), clips["path"], strict=True)
+    for place, (clip, path) in enumerate(named):
+        if len(kept) == count:
+            break
+        try:
+            check_clip(clip, path)
+            load_clip(clip, path)
+            kept.append(place)
+        except NoSoundError as error:
+            faults[Path(path).name] = error
+    if faults and not kept:
+        raise next(iter(faults.values()))
+    if faults:
+        warn(f"Left out {len(faults)} empty or damaged clip(s): {', '.join(faults)}.")
+    return clips.iloc[kept], list(faults)
+
+
+def _shares(sizes: list[int], wanted: int) -> list[int]:
+    """How many rows to take from each group: evenly, from the first few that hold enough."""
+    ends = np.cumsum(sizes)
+    fetched = np.searchsorted(ends, max(wanted, FETCHED_ROWS)) + 1
+    turns = sorted(
+        (turn, group) for group, size in enumerate(sizes[:fetched]) for turn in range(size)
+    )
+    taken = Counter(group for _, group in turns[:wanted])
+    return [taken[group] for group in range(len(sizes))]
+
+
+def _by_speaker(group: pa.Table, count: int, rng: np.random.Generator) -> list[dict]:
+    """Rows at random, with no speaker's second clip before every speaker's first."""
+    order = rng.permutation(len(group))
+    if "client_id" in group.column_names:
+        speakers = group["client_id"].to_pandas().iloc[order]
+        turn = speakers.groupby(speakers, dropna=False).cumcount()
+        order = order[np.argsort(turn.to_numpy(), kind="stable")]
+    return group.select(["audio", "sentence", "translation"]).take(order[:count]).to_pylist()
 
 
 def _table(text: str, name: str | Path, columns: list[str]) -> pd.DataFrame:

@@ -129,6 +129,11 @@ def as_inputs(given: Any, name: str = "inputs", options: Collection[str] = ()) -
         return Inputs(_checked([given], name))
     if not is_many(given) or isinstance(given, Mapping):
         raise TwinlensError(f"{name} must be a text, a clip or a list of them, not {brief(given)}.")
+    if getattr(given, "ndim", 0) == 2 and len(given) == 2 and is_clip(given, alone=False):
+        warn(
+            f"An array of shape {tuple(given.shape)} is read as two clips. For one clip in "
+            "stereo, put it in a list."
+        )
     return Inputs(_checked(list(islice(given, limits.INPUTS + 1)), name))
 
 

@@ -10,15 +10,9 @@ import regex
 
 from twinlens.lenses.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
 from twinlens.text.folding import HAN, plain, strip_latin_accents
+from twinlens.text.inflection import lemma
 
 PARTIAL_BYTE = regex.compile(r"\\x[89a-f][0-9a-f]")
-ENDINGS = {
-    "s": [""],
-    "es": ["", "e"],
-    "ies": ["y"],
-    "men": ["man"],
-    **{ending: ["", "e"] for ending in ("ed", "ing", "er", "est")},
-}
 
 
 class Lexicon:
@@ -65,13 +59,7 @@ class Lexicon:
 
     def _bases(self, word: str) -> set[str]:
         """The word, and whatever it may be an inflection of."""
-        regular = {
-            word.removesuffix(ending) + restored
-            for ending, options in ENDINGS.items()
-            for restored in options
-            if word.endswith(ending) and len(word) - len(ending) + len(restored) > 2
-        }
-        return {word, *regular, *self._irregular.get(word, ())}
+        return {word, lemma(word), *self._irregular.get(word, ())}
 
 
 def stage_of(
