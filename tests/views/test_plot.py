@@ -13,6 +13,7 @@ from twinlens.views.plot.chain import graph
 from twinlens.views.rows import prepared
 from twinlens.views.terminal import print_layers
 from twinlens.views.theme import drawable
+from twinlens.views.wording import short_names
 
 # For each kind of table, what its figure must say, and what the terminal must.
 SAYS = {
@@ -126,3 +127,17 @@ def test_what_cannot_be_drawn_is_named(table, message):
 
 def test_figures_escape_what_no_font_can_draw():
     assert drawable("я$\n\U0010fffd") == r"я$\n\U0010fffd"
+
+
+def test_joined_tables_keep_each_rows_own_input():
+    joined = pd.concat([made_up.decoder().assign(text=text) for text in ("one", "two")])
+    joined.attrs = {}
+    assert prepared(joined).groupby("item")["input"].first().tolist() == ["one", "two"]
+
+
+@pytest.mark.parametrize("template", ["{}", "LONG {}", "{} LONG", "LONG\n{}\nLONG"])
+def test_long_prompts_do_not_look_alike_in_a_list(template):
+    template = template.replace("LONG", "Answer with care. " * 20)
+    names = short_names([template.format(word) for word in ("Peru", "Chad")])
+    assert ["Peru" in names[0], "Chad" in names[1]] == [True, True]
+    assert max(map(len, names)) < 80

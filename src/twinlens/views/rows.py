@@ -1,8 +1,5 @@
 """From the table that a user brings to rows that say all that a view needs."""
 
-import ast
-import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,18 +7,17 @@ from typing import Any
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.io.description import by_model, description_of
+from twinlens.io.columns import as_list
+from twinlens.io.description import INPUT_COLUMNS, by_model, description_of
 from twinlens.io.forms import is_chat
 from twinlens.views import wording
-from twinlens.views.kinds import TITLES, kind_of
+from twinlens.views.kinds import TITLES, has, kind_of
 
 Tables = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
 OUTPUT_COLUMNS = ["output", "truncated", "site", "reference_logprob"]
 TOKEN_COLUMNS = ["tokens", "scores", "target", "contrast", "position", "token", "stage", "rank"]
 TOKEN_COLUMNS += ["probability", "contribution", "experts"]
-QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
 
 
 def prepared(tables: Tables, inputs: Sequence[Any] | None = None) -> pd.DataFrame:
@@ -93,33 +89,39 @@ def _described_rows(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.Dat
     if "attention" in rows and "attention_contribution" not in rows:  # the workflow's name
         rows = rows.rename(columns={"attention": "attention_contribution"})
     for column in {"tokens", "scores", "experts"} & set(rows.columns):
-        rows[column] = rows[column].map(_as_list, na_action="ignore")
+        rows[column] = rows[column].map(as_list, na_action="ignore")
     if "experts" in rows:
         rows["experts"] = rows["experts"].map(wording.experts, na_action="ignore")
     if "output" in rows:
         rows["output"] = rows["output"].astype(object).fillna("").map(str)
     if "item" in rows:
-        given = [inputs] if isinstance(inputs, str | Path) or is_chat(inputs) else inputs
-        known = about["inputs"] if given is None else dict(enumerate(given))
-        texts = {item: _as_text(known.get(item, f"Item {item}")) for item in rows["item"].unique()}
-        rows["input"] = rows["item"].map(texts)
+        rows["input"] = _inputs(rows, about["inputs"], inputs, bool(table.attrs.get("inputs")))
+    if isinstance(references := about.get("references"), list) and "reference" not in rows:
+        rows["reference"] = rows["item"].map(dict(enumerate(references)))
     for column in {"target", "contrast"} & set(rows.columns):
         spelled = rows[column].map(about["target_text"])
         rows[f"{column}_text"] = spelled.astype(object).fillna(rows.get(f"{column}_text", spelled))
     return rows
 
 
+def _inputs(
+    rows: pd.DataFrame, known: dict[int, Any], given: Sequence[Any] | None, is_described: bool
+) -> pd.Series:
+    """Each row's input: as given, or as the table describes it, or from a column of its own."""
+    if given is not None:
+        known = dict(
+            enumerate([given] if isinstance(given, str | Path) or is_chat(given) else given)
+        )
+    texts = {item: _as_text(known.get(item, f"Item {item}")) for item in rows["item"].unique()}
+    inputs = rows["item"].map(texts)
+    column = next((name for name in INPUT_COLUMNS if has(rows, name)), None)
+    if given is not None or is_described or not column:
+        return inputs
+    # Row by row, since joined tables may each have an item 0.
+    return rows[column].map(_as_text, na_action="ignore").fillna(inputs)
+
+
 def _as_text(given: Any) -> str:
     if is_chat(given):
         return "\n".join(f"{message['role']}: {message['content']}" for message in given)
     return str(given)
-
-
-def _as_list(cell: Any) -> list[Any]:
-    """A CSV file holds a list as text: in JSON, or as Python or NumPy print it."""
-    if not isinstance(cell, str):
-        return wording.as_list(cell)
-    try:
-        return list(json.loads(cell))
-    except (ValueError, TypeError):
-        return [ast.literal_eval(part) for part in QUOTED.findall(cell) or NUMBER.findall(cell)]

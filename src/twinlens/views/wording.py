@@ -33,16 +33,29 @@ def ending(text: str, length: int = NAME_LENGTH) -> str:
 
 
 def short_names(prompts: list[str], length: int = NAME_LENGTH) -> list[str]:
-    """Names that tell prompts apart: of a long one, the end of the part that others lack."""
+    """Names that tell prompts apart: without the long start or end that all of them share."""
     if len(set(prompts)) < 2:
         return [ending(prompt, length) for prompt in prompts]
-    backwards = zip(*map(reversed, prompts), strict=False)
-    shared_end = len(list(takewhile(lambda letters: len(set(letters)) == 1, backwards)))
-    dropped = max(0, shared_end - length // 3)
-    return [
-        ending(prompt[:-dropped] + "…" if dropped and len(prompt) > length else prompt, length)
+    start = prompts[0][: _shared(prompts)].rfind(" ") + 1
+    if start >= length // 4:
+        prompts = ["…" + prompt[start:] for prompt in prompts]
+    dropped = _shared([prompt[::-1] for prompt in prompts]) - length // 3
+    if dropped > 0:
+        prompts = [prompt[:-dropped] + "…" for prompt in prompts]
+    names = [ending(prompt, length) for prompt in prompts]
+    starts = [
+        prompt[: length - 1].replace("\n", " ↵ ") + "…" * (len(prompt) >= length)
         for prompt in prompts
     ]
+    # A few-shot prompt differs at its end. A sentence is best known by its start.
+    is_few_shot = any("\n" in prompt for prompt in prompts)
+    return names if is_few_shot or len(set(starts)) < len(set(names)) else starts
+
+
+def _shared(texts: list[str]) -> int:
+    """How many characters all texts start with."""
+    columns = zip(*texts, strict=False)
+    return len(list(takewhile(lambda letters: len(set(letters)) == 1, columns)))
 
 
 def explained(row: pd.Series) -> str:

@@ -14,9 +14,13 @@ const MEASURES = {
   rank: ["Rank", "The target's place among all tokens, read after this layer. 1 is the top.", number],
   probability: ["Probability", "The target's probability, read after this layer.", (p) => (p ? number(p) : "< 0.0001")],
   score: ["Score", "This layer's output, scored against the reference.", number],
-  reference_logprob: ["Log p", "The log-probability of the reference. Nearer zero is better.", number],
-  label: ["Type", "The kind of output, or the layer's stage. It gives the line its colour.", (label) => label],
+  reference_logprob: ["Log p", "The log-probability of the reference. Nearer zero is better.", (p) => p.toFixed(1).replace("-", "−")],
+  label: ["Type", "The kind of output. It gives the line its colour.", (label) => label],
 };
+
+const STAGES =
+  "Semantic Mapping: the tokens mean the source word. Self Emphasis: they are pieces of the answer. " +
+  "Other: they are related only to each other. Latent Translation: none of these. Blank: the FFN lowers the target.";
 
 function itemView(group, rows, position, colours) {
   const chosen = rows.filter((row) => row.position == null || row.position === position);
@@ -149,14 +153,17 @@ function legend(group, rows, columns) {
     const what = has(rows, "contribution")
       ? "What the layer's critical units read: the FFN units that raise the target most. (In a logit lens, what the layer would predict.)"
       : "What the model would predict if it stopped after this layer.";
-    entries.push([chip(" word"), `${what} Best first. · is a space, ↵ a new line, ⇥ a tab, ∅ no text and � part of a character.`]);
+    entries.push([chip(" word"), `${what} Best first. · is a space, ↵ a new line, ⇥ a tab, ∅ no text, and \\xe6 a byte of a character.`]);
     if (has(rows, "scores")) entries.push([element("small", "", "1.5"), "The token's score. Compare it only within one reading."]);
   } else {
     entries.push(["Layer", "The encoder layer that the decoder was given. 0 is the embedding, and the model's own output comes from its top layer."]);
     entries.push([element("mark", "", "word"), "New or moved since the line above."], [element("del"), "Words of the line above were dropped here."]);
     if (rows.some((row) => row.truncated)) entries.push([element("span", "capped", "cut off"), "The output reached the cap on new tokens."]);
-    if (distinct(rows, "variant").includes("tuned")) entries.push(["tuned", "Through a map fitted to the top layer. Its layer 0 shows what the map alone can do."]);
+    if (distinct(rows, "variant").some((name) => /tuned/i.test(name))) entries.push(["tuned", "Through a map fitted to the top layer. Its layer 0 shows what the map alone can do."]);
   }
-  for (const name of new Set(columns.flatMap(({ measures }) => measures))) entries.push([headOf(name, group, rows), MEASURES[name][1]]);
+  for (const name of new Set(columns.flatMap(({ measures }) => measures))) {
+    const head = headOf(name, group, rows);
+    entries.push([head, head === "Stage" ? STAGES : MEASURES[name][1]]);
+  }
   return element("dl", "legend note", ...entries.flatMap(([sign, meaning]) => [element("dt", "", sign), element("dd", "", meaning)]));
 }

@@ -36,8 +36,10 @@ function matches(group, items, query) {
   const rank = (item) => {
     const ranks = searched(group, item).map((texts, field) => {
       const fit = tests.findIndex((test) => texts.some((text) => test.test(text)));
-      // What only an inner layer or a worked example holds comes after all else.
-      return fit < 0 ? Infinity : field === 3 ? 100 + fit : 10 * fit + field;
+      if (fit < 0) return Infinity;
+      // What only an inner layer or a worked example holds comes last, and must start a word.
+      if (field === 3) return fit < 3 ? 100 + fit : Infinity;
+      return 10 * fit + field;
     });
     return Math.min(...ranks);
   };

@@ -19,6 +19,7 @@ MEASURES = {
     "settled": "share with the highest layer's output",
     "reference_logprob": "log-probability of the reference",
 }
+SHARES = "probability", "on_top", "settled"
 STANDARD_ERRORS = 1.96
 
 
@@ -43,6 +44,8 @@ def draw_means(rows: pd.DataFrame, title: str) -> Figure:
     means = items.groupby(by, sort=False).agg(value="mean", error="sem").reset_index()
     means["low"] = means["value"] - STANDARD_ERRORS * means["error"]
     means["high"] = means["value"] + STANDARD_ERRORS * means["error"]
+    is_share = means["measure"].isin(SHARES)
+    means.loc[is_share, ["low", "high"]] = means.loc[is_share, ["low", "high"]].clip(0, 1)
     means["measure"] = means["measure"].map(MEASURES)
     paint = partial(_curves, label="mean ± 1.96 SE", order=rows["variant"].unique())
     return facets(means, paint, "measure", title=f"{title}, {rows['item'].nunique():,} items")

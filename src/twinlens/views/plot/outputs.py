@@ -28,11 +28,11 @@ def draw_outputs(rows: pd.DataFrame, title: str) -> Figure:
     rows["text"] = [wrapped(text, length) for text in texts]
 
     items = [own for _, own in rows.groupby("item")]
-    heights = [1.3 + _line_heights(own).sum() for own in items]
+    heights = [1.2 + _line_heights(own).sum() for own in items]
     widths = [0.2 + CHARACTER_WIDTH * length] * columns
     if has(rows, "reference_logprob"):
         widths.append(CURVE_WIDTH)
-    figure = titled_figure(title, 1 + sum(widths), 0.9 + sum(heights))
+    figure = titled_figure(title, 1 + sum(widths), 0.6 + sum(heights))
     names = list(rows["variant"].unique())
     for strip, own in zip(strips(figure, heights), items, strict=True):
         _draw_item(strip, own, names, widths)
@@ -49,7 +49,7 @@ def _line_heights(rows: pd.DataFrame) -> pd.Series:
 
 
 def _draw_item(strip: SubFigure, rows: pd.DataFrame, names: list[str], widths: list[float]) -> None:
-    strip.suptitle(drawable(wording.ending(rows["input"].iloc[0], 150)), size="medium", wrap=True)
+    strip.suptitle(drawable(wording.ending(rows["input"].iloc[0], 240)), size="medium", wrap=True)
     heights = _line_heights(rows)
     middles = heights.cumsum() - heights / 2
     rows = rows.assign(y=rows["place"].map(middles), height=rows["place"].map(heights))
