@@ -7,3 +7,10 @@ addEventListener("beforeprint", () => {
 addEventListener("afterprint", () => {
   for (const part of unfolded) part.open = false;
 });
+
+// A link to a claim opens its comparison and its test.
+function unfoldTarget() {
+  document.querySelector(".claim:target details")?.setAttribute("open", "");
+}
+addEventListener("hashchange", unfoldTarget);
+addEventListener("load", unfoldTarget);
