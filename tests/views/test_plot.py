@@ -141,3 +141,14 @@ def test_long_prompts_do_not_look_alike_in_a_list(template):
     names = short_names([template.format(word) for word in ("Peru", "Chad")])
     assert ["Peru" in names[0], "Chad" in names[1]] == [True, True]
     assert max(map(len, names)) < 80
+
+
+@pytest.mark.parametrize("kind", ["unnamed join", "sublayers", "scores"])
+def test_arrow_types_give_the_same_view(kind, capsys):
+    table = made_up.EVERY_KIND[kind]()
+    print_layers(table)
+    printed = capsys.readouterr().out
+    arrow = pd.read_parquet(io.BytesIO(table.to_parquet()), dtype_backend="pyarrow")
+    print_layers(arrow)
+    assert capsys.readouterr().out == printed
+    assert words(plot(arrow)) == words(plot(table))

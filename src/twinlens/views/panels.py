@@ -153,7 +153,7 @@ def dots(
     axes.hlines(heights, rows["low"], rows["high"], color=style["color"])
     axes.plot(rows["value"], heights, linestyle="", markersize=4, **style)
     if "n" in rows and (few := rows["n"] < FEW_ITEMS).any():
-        hollow = style | {"markerfacecolor": "white", "label": None}
+        hollow: dict[str, Any] = style | {"markerfacecolor": "white", "label": None}
         axes.plot(rows["value"][few], heights[few], linestyle="", markersize=4.5, **hollow)
         label = f"fewer than {FEW_ITEMS} items"
         axes.plot([], [], "o", color="0.4", markerfacecolor="white", markersize=4.5, label=label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from twinlens.io.forms import is_chat
 from twinlens.views import wording
 from twinlens.views.kinds import TITLES, has, kind_of
 
-Tables = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
+Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
 OUTPUT_COLUMNS = ["output", "truncated", "site", "reference_logprob"]
 TOKEN_COLUMNS = ["tokens", "scores", "target", "contrast", "position", "token", "stage", "rank"]
@@ -86,6 +86,9 @@ def _described_rows(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.Dat
     foreign = TOKEN_COLUMNS if kind_of(table) == "decoder_lens" else OUTPUT_COLUMNS
     rows = table.drop(columns=[] if kind_of(table) == "score" else foreign, errors="ignore")
     rows.attrs = {}  # pandas would copy them at every step
+    for column in rows.columns[[isinstance(kind, pd.ArrowDtype) for kind in rows.dtypes]]:
+        rows[column] = rows[column].to_numpy(object, na_value=None)
+    rows = rows.infer_objects()
     if "attention" in rows and "attention_contribution" not in rows:  # the workflow's name
         rows = rows.rename(columns={"attention": "attention_contribution"})
     for column in {"tokens", "scores", "experts"} & set(rows.columns):

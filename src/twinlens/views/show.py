@@ -23,6 +23,7 @@ from twinlens.views.worded import NUMBERS, worded
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg")
 PAGE_FORMATS = (".html", ".htm", *FIGURE_FORMATS)
+MOST_TABLES = 100  # on a page that has one for each item
 EXPLORED = ("ffn_lens", "logit_lens", "decoder_lens")
 
 
@@ -96,11 +97,13 @@ def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
     draw(drawn, title).savefig(picture, format="png", dpi=150)
     items = [own for _, own in rows.groupby("item")] if "item" in rows else [rows]
     tables = [
-        (wording.heading(own.iloc[0], 300) if "item" in own else "", worded(own)) for own in items
+        (wording.heading(own.iloc[0], 300) if "item" in own else "", worded(own))
+        for own in items[:MOST_TABLES]
     ]
     return {
         "kind": kind_of(rows),
         "picture": data_url(picture.getvalue(), "image/png"),
         "tables": tables,
         "numbers": NUMBERS,
+        "left_out": len(items[MOST_TABLES:]),
     }

@@ -81,7 +81,7 @@ def chain_source(row: Any) -> str:
         return str(row.kind)
     if pd.isna(row.source):
         return f"all other {row.kind}s"
-    expert = getattr(row, "expert", None)
+    expert = getattr(row, "expert", -1)
     within = f"expert {int(expert)}, " if pd.notna(expert) and expert >= 0 else ""
     return f"layer {int(row.source_layer)}, {within}{row.kind} {int(row.source)}"
 

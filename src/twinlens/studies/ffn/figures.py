@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -44,11 +43,10 @@ def _figures(tables: Tables, model: str) -> Figures:
     yield "contributions", panels(sources, paint, "What each layer adds", size=(4, 2.4))
 
     stages, counts = tables["stages"], tables["stage_counts"]
-    scale = ScalarMappable(PowerNorm(0.5, 0, 1), "Blues")
-    paint = partial(_stage_heatmap, counts=counts, scale=scale)
+    paint = partial(_stage_heatmap, counts=counts)
     layout: dict[str, Any] = {"size": (2.6, 1.7), "shared": True}
     figure = panels(stages, paint, "Stages by layer", "reading", "dataset", **layout)
-    yield "stages", _with_scale(figure, scale)
+    yield "stages", _with_scale(figure)
 
     title = "Similarity of key subspaces"
     yield "similarity", panels(tables["similarity"], _similarity_matrix, title, size=(3.5, 2.8))
@@ -84,8 +82,8 @@ def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> N
             dots(axes, own, y, list(names), shift=0.22 * (place - 1), **style)
     for line, name in enumerate(names):
         if name not in set(rows[y]):
-            place = axes.get_yaxis_transform()
-            axes.text(0.03, line, "no item qualifies", transform=place, size=8, style="italic")
+            left = axes.get_yaxis_transform()
+            axes.text(0.03, line, "no item qualifies", transform=left, size=8, style="italic")
 
 
 def _sensitivity(axes: Axes, rows: pd.DataFrame, names: Iterable[str]) -> None:
@@ -94,11 +92,9 @@ def _sensitivity(axes: Axes, rows: pd.DataFrame, names: Iterable[str]) -> None:
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
-def _stage_heatmap(
-    axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame, scale: ScalarMappable
-) -> None:
+def _stage_heatmap(axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame) -> None:
     shares = rows.pivot(index="stage", columns="layer", values="value").reindex(STAGES)
-    axes.imshow(shares, scale.cmap, scale.norm, aspect="auto", interpolation="nearest")
+    axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="nearest")
     first = rows.iloc[0]
     own = counts[(counts["dataset"] == first["dataset"]) & (counts["reading"] == first["reading"])]
     for row in own[own["measure"] == "layers"].itertuples():
@@ -109,7 +105,7 @@ def _stage_heatmap(
     axes.grid(visible=False)
 
 
-def _with_scale(figure: Figure, scale: ScalarMappable) -> Figure:
+def _with_scale(figure: Figure) -> Figure:
     if figure.axes:
         figure.set_figheight(figure.get_figheight() + 0.6)
         share = 0.15 / figure.get_figheight()
@@ -120,6 +116,7 @@ def _with_scale(figure: Figure, scale: ScalarMappable) -> Figure:
             "aspect": 25,
         }
         ticks: dict[str, Any] = {"ticks": [0, 0.05, 0.25, 0.5, 1], "format": PercentFormatter(1, 0)}
+        scale = figure.axes[0].images[0]
         figure.colorbar(scale, ax=figure.axes, label="share of right answers", **place, **ticks)
     return figure
 

@@ -64,10 +64,8 @@ def _draw_item(strip: SubFigure, rows: pd.DataFrame, scale: ScalarMappable) -> N
         grid = next(panels)
         _draw_grid(grid, own, _token_count(own, rows), scale)
         grid.set_title(drawable(_name(own, str(variant))))
-        if has(own, "contribution"):
-            _draw_contributions(next(panels), own)
-        else:
-            _draw_probability(next(panels), own)
+        draw_bars = _draw_probability if has(own, "probability") else _draw_contributions
+        draw_bars(next(panels), own)
         if len(widths) == 3:
             centred = next(panels)
             _bars(
@@ -119,7 +117,7 @@ def _draw_grid(axes: Axes, rows: pd.DataFrame, count: int, scale: ScalarMappable
 
 def _draw_contributions(axes: Axes, rows: pd.DataFrame) -> None:
     drawn = [column for column in WRITERS if has(rows, column)]
-    thickness = 0.8 / len(drawn)
+    thickness = 0.8 / max(1, len(drawn))
     for place, column in enumerate(drawn):
         label, shade = WRITERS[column]
         shift = thickness * (place - (len(drawn) - 1) / 2)

@@ -43,7 +43,7 @@ def render_report(
     # A study that bears on no claim ran on the user's own data, and comes first.
     names = sorted(studies, key=lambda name: not tested[name].empty)
     figure_numbers, table_numbers = count(1), count(1)
-    sections = []
+    sections: list[dict[str, Any]] = []
     for name in names:
         study = studies[name]
         figures = figures_of(results / name / "figures", study.texts, figure_numbers)
