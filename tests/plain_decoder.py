@@ -63,7 +63,7 @@ def tuned_map(inner, top):
     """A function from a site's states to the top's, fitted on two (positions, width) matrices."""
     inner, top = inner.double().numpy(), top.double().numpy()
     ridge = Ridge(alpha=1e-4 * (inner**2).sum(0).mean()).fit(inner, top)
-    scale = np.sqrt(top.var(0).sum() / ridge.predict(inner).var(0).sum())
+    scale = top.var(0).sum() / ridge.predict(inner).var(0).sum()
 
     def apply(states):
         predicted = ridge.predict(states.double().numpy())

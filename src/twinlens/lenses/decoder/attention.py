@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from twinlens.lenses.decoder.parts import Attention
-from twinlens.models.weights import bias_of, weight_of
 
 FIRST_CAPACITY = 64  # tokens in a new KV cache, which doubles when it is full
 
@@ -54,7 +52,7 @@ class SelfAttention:
         self.values = self._appended(self.values, value)
         self.length += 1
         keys, values = self._filled(self.keys), self._filled(self.values)
-        mixed = _attend(query, keys, values, self.parts.scale, position_bias)
+        mixed = attend(query, keys, values, self.parts.scale, position_bias)
         return self.parts.out(mixed.flatten(2))
 
     def compact(self, compaction: Compaction) -> None:
@@ -81,57 +79,10 @@ class SelfAttention:
         return cache[..., : self.length, :]
 
 
-class CachedCrossAttention:
-    """Projects the encoder's states once. Best when they are few, as in text."""
-
-    def __init__(self, parts: Attention, states: Tensor, attention_mask: Tensor) -> None:
-        self.parts = parts
-        real = states[attention_mask]
-        self.keys = _by_head(parts.key(real), attention_mask, parts.heads)
-        self.values = _by_head(parts.value(real), attention_mask, parts.heads)
-
-    def __call__(self, hidden: Tensor, padding_bias: Tensor) -> Tensor:
-        # A row's beams are queries over one cache: (rows, heads, beams, head width).
-        query = self.parts.query(hidden).unflatten(-1, (self.parts.heads, -1)).transpose(1, 2)
-        mixed = _attend(query, self.keys, self.values, self.parts.scale, padding_bias)
-        return self.parts.out(mixed.transpose(1, 2).flatten(2))
-
-    def compact(self, compaction: Compaction) -> None:
-        self.keys, self.values = compaction.apply(self.keys), compaction.apply(self.values)
-
-
-class FoldedCrossAttention:
-    """Attends to the states themselves, with no cache. Best for Whisper's 1,500 frames.
-
-    q·(Ks) is (Kᵀq)·s, and a weighted mean of Vs is V times the weighted mean of s. The key's bias
-    adds the same to every score, so it drops out. All heads and beams share one pass over s.
-    """
-
-    def __init__(self, parts: Attention, dtype: torch.dtype) -> None:
-        self.parts = parts
-        self.key = weight_of(parts.key).to(dtype).unflatten(0, (parts.heads, -1))
-        self.value = weight_of(parts.value).to(dtype).unflatten(0, (parts.heads, -1))
-        self.value_bias = bias_of(parts.value)
-
-    def __call__(self, hidden: Tensor, states: Tensor) -> Tensor:
-        rows, beams, heads = *hidden.shape[:2], self.parts.heads
-        query = self.parts.query(hidden).view(rows * beams, heads, -1).transpose(0, 1)
-        probes = (query @ self.key).transpose(0, 1).reshape(rows, 1, beams * heads, -1)
-        frames = states[:, None]
-        means = scaled_dot_product_attention(
-            probes.contiguous(), frames, frames, scale=self.parts.scale
-        )
-        means = means.reshape(rows * beams, heads, -1).transpose(0, 1)
-        mixed = (means @ self.value.mT).transpose(0, 1).reshape(rows, beams, -1)
-        return self.parts.out(mixed + self.value_bias)
-
-    def compact(self, compaction: Compaction) -> None:
-        """It holds nothing for a row."""
-
-
-def _attend(
+def attend(
     query: Tensor, keys: Tensor, values: Tensor, scale: float, bias: Tensor | None
 ) -> Tensor:
+    """softmax(scale · query keysᵀ + bias) values, over the last two dimensions."""
     if keys.shape[-2] == 1:
         # The one weight is 1. On a GPU, torch would compile this product, which needs a C compiler.
         return values.expand_as(query)
@@ -141,11 +92,3 @@ def _attend(
         scores += bias
     weights = scores.softmax(-1, dtype=torch.float32)
     return weights.to(values.dtype) @ values
-
-
-def _by_head(projected: Tensor, attention_mask: Tensor, heads: int) -> Tensor:
-    """(real positions, width) -> (rows, heads, positions, head width), with zeros for padding."""
-    rows, positions = attention_mask.shape
-    cache = projected.new_zeros(rows, heads, positions, projected.shape[1] // heads)
-    cache.transpose(1, 2)[attention_mask] = projected.unflatten(1, (heads, -1))
-    return cache

@@ -124,12 +124,14 @@ def _top_faults(
     logits = decoder.forced_logits(states, attention_mask, tokens)[0, -STEPS:]
     if _differ(logits[allowed], expected[allowed], model):
         yield "its decoder gives other logits for the lens's top layer than for its own encoder"
-    if decoder.parts is None or decoder.pick is None:
+    if decoder.parts is None:
         return
     stepper = decoder.stepper(states, attention_mask)
     hidden = torch.cat([stepper.step(token[:, None])[0] for token in tokens.T])[-STEPS:]
     if _differ(decoder.parts.logits(hidden)[allowed], expected[allowed], model):
         yield "the fast loop gives other logits than the model"
+    if decoder.pick is None:
+        return
     picked = decoder.pick(hidden[1:], settings.suppressed)
     shortfall = expected[1:].amax(1) - expected[1:].gather(1, picked[:, None])[:, 0]
     if not shortfall.max() <= 2 * tolerance(model) * expected[allowed].abs().max():

@@ -51,16 +51,18 @@ class Decoder:
         self.vocabulary = head.out_features
         if model.dtype.itemsize < 4 and not has_hooks(head):
             head.forward = partial(float32_logits, private_copy(head))
-        use_cpu_kernels(self.model.get_decoder(), head, prepack=True)
         self.parts = family.parts(self.model) if fast and family.parts else None
-        self.pick = token_picker(self.parts, self.vocabulary) if self.parts else None
+        is_greedy = settings.num_beams == 1
+        self.pick = token_picker(self.parts) if self.parts and is_greedy else None
+        use_cpu_kernels(self.model.get_decoder(), prepack=True)
+        use_cpu_kernels(head, prepack=self.pick is None)  # `pick` has a packed copy of its own
 
     def write(self, states: Tensor, attention_mask: Tensor, prefixes: Tensor) -> list[list[int]]:
         """Each row's new tokens, with its end token if it reached one."""
-        if self.pick is None:
+        if self.parts is None:
             return self._generate(states, attention_mask, prefixes)
         stepper = self.stepper(states, attention_mask)
-        if self.settings.num_beams > 1:
+        if self.pick is None:
             return beam_search(stepper, self.vocabulary, prefixes, self.settings)
         return greedy(stepper, self.pick, prefixes, self.settings)
 

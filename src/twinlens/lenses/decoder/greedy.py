@@ -8,7 +8,8 @@ from torch import Tensor
 from twinlens.lenses.decoder.parts import DecoderParts
 from twinlens.lenses.decoder.settings import GenerationSettings
 from twinlens.lenses.decoder.stepping import Stepper
-from twinlens.models.kernels import logit_chunks, top_tokens
+from twinlens.models.screening import TopTokens
+from twinlens.models.weights import bias_of, weight_of
 
 # (rows, width) from the last block, and the tokens to suppress -> each row's likeliest token.
 TokenPicker = Callable[[Tensor, list[int]], Tensor]
@@ -38,15 +39,15 @@ def greedy(
     return outputs
 
 
-def token_picker(parts: DecoderParts, vocabulary: int) -> TokenPicker:
-    """The argmax of the logits, made a few rows at a time."""
+def token_picker(parts: DecoderParts) -> TokenPicker:
+    """The argmax of `parts.logits`, found without making them all."""
+    bias = bias_of(parts.head).float()
+    if parts.logit_bias is not None:
+        bias = bias + parts.logit_bias
+    top_tokens = TopTokens(weight_of(parts.head), bias)
 
     def pick(hidden: Tensor, suppressed: list[int]) -> Tensor:
-        best = []
-        for rows in logit_chunks(hidden, vocabulary):
-            logits = parts.logits(rows)
-            logits[:, suppressed] = -torch.inf
-            best.append(top_tokens(logits, 1)[:, 0])
-        return torch.cat(best)
+        _, tokens = top_tokens(parts.final_norm(hidden), 1, suppressed)
+        return tokens[:, 0]
 
     return pick

@@ -15,7 +15,7 @@ from twinlens.io.prompts import as_inputs
 from twinlens.io.tables import table_writer
 from twinlens.lenses.decoder.families import family_of
 from twinlens.lenses.decoder.reader import Reader, model_inputs
-from twinlens.lenses.decoder.references import reference_texts, reference_tokens
+from twinlens.lenses.decoder.references import reference_texts, reference_tokens, references_about
 from twinlens.lenses.decoder.speech import task_names
 from twinlens.lenses.decoder.tables import COLUMNS, output_rows, state_table
 from twinlens.lenses.decoder.tuned_lens import TunedLens, as_tuned_lens
@@ -135,6 +135,7 @@ def decoder_lens(
         inputs=given.for_model(speech=reader.family.speech),
         encoder_work=encoder_work(network, reader.family, reader.sites, ready.lengths),
         **about,
+        **references_about(texts, len(given)),
     )
 
 

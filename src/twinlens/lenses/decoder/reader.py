@@ -45,13 +45,13 @@ def model_inputs(
 ) -> ModelInputs:
     """Texts or clips, whichever this model takes. Arguments for the other kind get a warning."""
     speech = family_of(model.config).speech
-    items = inputs.for_model(speech=speech).items
+    inputs = inputs.for_model(speech=speech)
     if speech:
         unused = {"source_language": source_language, "target_language": target_language}
         warn_of_unused(model, "takes a language and a task", **unused)
-        return SpeechInputs(model, processor, items, languages, task)
+        return SpeechInputs(model, processor, inputs, languages, task)
     warn_of_unused(model, "reads text", language=languages, task=task)
-    return TextInputs(model, processor, items, source_language, target_language)
+    return TextInputs(model, processor, inputs, source_language, target_language)
 
 
 class Reader:

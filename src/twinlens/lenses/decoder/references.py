@@ -55,6 +55,13 @@ def reference_tokens(
     return tokens
 
 
+def references_about(texts: ReferenceTexts | None, count: int) -> dict[str, Any]:
+    """For a table's description: each input's reference, if it has one for every task."""
+    if texts is None or None not in texts:
+        return {}
+    return {"references": [texts[None].get(item) for item in range(count)]}
+
+
 def _given(cells: list[Any]) -> dict[int, str]:
     if any(isinstance(cell, list | tuple) and len(cell) > 1 for cell in cells):
         warn("Where an input has several references, reference_logprob is that of the first.")

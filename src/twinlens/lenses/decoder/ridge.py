@@ -35,8 +35,8 @@ class RidgeSums:
     def solve(self, site: int) -> tuple[Tensor, Tensor]:
         """The weight (outputs, inputs) and bias of one site's map, in float32 on the CPU.
 
-        Regression shrinks its predictions towards the mean, which a decoder reads badly. So they
-        are scaled back up, until they spread as widely as the targets did.
+        Regression shrinks towards the mean, which a decoder reads badly: on average a prediction
+        holds only R² of its target's distance from the mean. So that distance is divided by R².
         """
         x_mean, y_mean = self.x[site] / self.count, self.y / self.count
         covariance = self.xx[site] / self.count - x_mean.outer(x_mean)
@@ -48,6 +48,6 @@ class RidgeSums:
         target_variance = self.yy / self.count - y_mean.square().sum()
         predicted_variance = (weight * (covariance @ weight)).sum()
         if predicted_variance > 0:
-            weight *= (target_variance.clamp(min=0) / predicted_variance).sqrt()
+            weight *= target_variance / predicted_variance
         bias = y_mean - x_mean @ weight
         return weight.T.float().cpu(), bias.float().cpu()

@@ -13,6 +13,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 from twinlens.errors import TwinlensError
 from twinlens.io.arguments import choice, is_many
 from twinlens.io.audio import RATE, Clip, check_clip, load_clip
+from twinlens.io.prompts import Inputs
 from twinlens.lenses.decoder.inputs import Batch, ModelInputs
 from twinlens.lenses.decoder.tags import find_tag
 
@@ -30,14 +31,14 @@ class SpeechInputs(ModelInputs):
         self,
         model: Any,
         processor: Any,
-        clips: Sequence[Clip],
+        clips: Inputs,
         languages: Sequence[str | None] | None,
         task: str | Sequence[str] | None,
     ) -> None:
         if not hasattr(processor, "feature_extractor"):
             raise TwinlensError("A speech model needs its processor, not only its tokenizer.")
         self.tokenizer, self.extractor = processor.tokenizer, processor.feature_extractor
-        self.clips = clips
+        self.clips: list[Clip] = clips.items
         self.lengths = [model.config.max_source_positions] * len(clips)
         self.start = model.generation_config.decoder_start_token_id
         self.tokens = _special_tokens(model.generation_config, self.tokenizer)
@@ -45,15 +46,14 @@ class SpeechInputs(ModelInputs):
         own_language, own_task = _own_choices(model, self.tokens)
         self.tasks = task_names(own_task if task is None else task)
         spellings = [spelling or own_language for spelling in languages or [None] * len(clips)]
-        codes = {spelling: self._code(spelling) for spelling in dict.fromkeys(spellings)}
-        self.languages = [codes[spelling] for spelling in spellings]
+        self.languages = self._codes(spellings, clips)
         self.settings = {
-            "language": self.languages if len(codes) > 1 else self.languages[0],
+            "language": self.languages if len(set(self.languages)) > 1 else self.languages[0],
             "task": self.tasks if is_many(task) else self.tasks[0],
         }
         if not self.tokens["is_multilingual"] and self.tasks != ["transcribe"]:
             raise TwinlensError("This model only transcribes English.")
-        for item, clip in enumerate(clips):
+        for item, clip in enumerate(self.clips):
             check_clip(clip, self._name(item))
 
     def batch(self, items: list[int]) -> Batch:
@@ -89,6 +89,17 @@ class SpeechInputs(ModelInputs):
             return clip
         samples, rate = clip if isinstance(clip, tuple) else (clip, RATE)
         return f"{rate} {samples.shape} {samples.dtype}".encode() + np.asarray(samples).tobytes()
+
+    def _codes(self, spellings: list[Any], clips: Inputs) -> list[str]:
+        codes: dict[str, str] = {}
+        for item, spelling in enumerate(spellings):
+            if str(spelling) in codes:
+                continue
+            try:
+                codes[str(spelling)] = self._code(spelling)
+            except TwinlensError as error:
+                raise TwinlensError(f"{clips.place(item)} cannot be read. {error}") from None
+        return [codes[str(spelling)] for spelling in spellings]
 
     def _code(self, language: Any) -> str:
         tags = {tag.strip("<|>"): id_ for tag, id_ in self.tokens.get("lang_to_id", {}).items()}

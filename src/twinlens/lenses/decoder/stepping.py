@@ -5,12 +5,8 @@ from functools import partial
 
 from torch import Tensor
 
-from twinlens.lenses.decoder.attention import (
-    CachedCrossAttention,
-    Compaction,
-    FoldedCrossAttention,
-    SelfAttention,
-)
+from twinlens.lenses.decoder.attention import Compaction, SelfAttention
+from twinlens.lenses.decoder.cross_attention import CachedCrossAttention, FoldedCrossAttention
 from twinlens.lenses.decoder.parts import DecoderParts, Function
 
 # Shown the last block's hidden states and the tokens fed so far, after each step. It may raise.
@@ -40,16 +36,11 @@ class Stepper:
         self.length = 0
         self.self_attentions = [SelfAttention(block.self_attention) for block in parts.blocks]
         crossing = [block.cross_attention for block in parts.blocks]
-        self.cross_attentions: list[CachedCrossAttention] | list[FoldedCrossAttention]
-        # `source` is what every block's cross-attention is given of a row.
-        if speech:
-            self.cross_attentions = [FoldedCrossAttention(c, states.dtype) for c in crossing]
-            self.source = states.clone()  # dropping rows overwrites it
-        else:
-            self.cross_attentions = [
-                CachedCrossAttention(cross, states, attention_mask) for cross in crossing
-            ]
-            self.source = attention_mask.to(states.dtype).log()[:, None, None]  # -inf on padding
+        self.cross_attention = (
+            FoldedCrossAttention(crossing, states)
+            if speech
+            else CachedCrossAttention(crossing, states, attention_mask)
+        )
 
     def step(self, tokens: Tensor) -> Tensor:
         """Feed (rows, beams) tokens. Returns the (rows, beams, width) that predict the next."""
@@ -58,7 +49,7 @@ class Stepper:
         bias = self.parts.position_bias(self.length) if self.parts.position_bias else None
         for index, block in enumerate(self.parts.blocks):
             attend_to_past = partial(self.self_attentions[index], position_bias=bias)
-            attend_to_source = partial(self._attend_to_source, index)
+            attend_to_source = partial(self.cross_attention, index)
             hidden = self._add(hidden, block.self_attention.norm, attend_to_past)
             hidden = self._add(hidden, block.cross_attention.norm, attend_to_source)
             hidden = self._add(hidden, block.ffn_norm, block.ffn)
@@ -74,20 +65,15 @@ class Stepper:
     def drop(self, finished: Tensor) -> Compaction:
         """Forget those rows. The others change places, as the returned compaction says."""
         compaction = Compaction.dropping(finished)
-        self.source = compaction.apply(self.source)
         for attention in self.self_attentions:
             attention.compact(compaction)
-        for cross in self.cross_attentions:
-            cross.compact(compaction)
+        self.cross_attention.compact(compaction)
         return compaction
 
     def follow(self, parents: Tensor) -> None:
         """Give each beam the past of its parent, which `parents` (rows, beams) names."""
         for attention in self.self_attentions:
             attention.follow(parents)
-
-    def _attend_to_source(self, index: int, hidden: Tensor) -> Tensor:
-        return self.cross_attentions[index](hidden, self.source)
 
     def _add(self, hidden: Tensor, norm: Function, sublayer: Function) -> Tensor:
         if self.parts.pre_norm:

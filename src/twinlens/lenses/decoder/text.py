@@ -1,7 +1,6 @@
 """Texts made ready for a model, with its language tags if it takes any."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from twinlens.errors import TwinlensError
 from twinlens.io import limits
+from twinlens.io.prompts import Inputs
 from twinlens.lenses.decoder.inputs import Batch, ModelInputs, warn_of_unused
 from twinlens.lenses.decoder.tags import find_tag, language_tags
 
@@ -21,7 +21,7 @@ class TextInputs(ModelInputs):
         self,
         model: Any,
         tokenizer: Any,
-        texts: Sequence[str],
+        texts: Inputs,
         source_language: str | None,
         target_language: str | None,
     ) -> None:
@@ -100,23 +100,23 @@ def _own_tokenizer(tokenizer: Any) -> Any:
     return copy.deepcopy(tokenizer) if pads_or_truncates or has_two_sides else tokenizer
 
 
-def _tokenise(model: Any, tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
-    for item, text in enumerate(texts):
+def _tokenise(model: Any, tokenizer: Any, texts: Inputs) -> list[list[int]]:
+    for item, text in enumerate(texts.items):
         if not isinstance(text, str):
-            raise TwinlensError(f"Input {item} is a chat, and an encoder reads plain text.")
+            raise TwinlensError(f"{texts.place(item)} is a chat, and an encoder reads plain text.")
         if not text.strip():
-            raise TwinlensError(f"Input {item} is empty.")
+            raise TwinlensError(f"{texts.place(item)} is empty.")
         if hasattr(model, "check_input"):
             model.check_input(text)
-    tokenised = tokenizer(list(texts), verbose=False)["input_ids"]
+    tokenised = tokenizer(texts.items, verbose=False)["input_ids"]
     limit = getattr(model.config, "max_position_embeddings", None) or limits.ENCODER_TOKENS
     embedded = model.get_input_embeddings().weight.shape[0]
     for item, ids in enumerate(tokenised):
         if not 0 < len(ids) <= limit:
             raise TwinlensError(
-                f"Input {item} has {len(ids)} tokens, and this model reads at most {limit}."
+                f"{texts.place(item)} has {len(ids)} tokens, and this model reads at most {limit}."
             )
-        require_known_tokens(f"Input {item}", ids, tokenizer, embedded)
+        require_known_tokens(texts.place(item), ids, tokenizer, embedded)
     return tokenised
 
 
