@@ -26,3 +26,4 @@ dependencies:
   - pip:
       - opencc==1.4.2
       - openpyxl==3.1.5
+      - simplemma==2.0.0

@@ -27,3 +27,5 @@ dependencies:
   - pip:
       - opencc==1.4.2
       - peft==0.22.0
+      - pooch==1.9.0
+      - simplemma==2.0.0

@@ -26,4 +26,6 @@ dependencies:
       - accelerate==1.13.0
       - opencc==1.4.2
       - peft==0.22.0
+      - pooch==1.9.0
+      - simplemma==2.0.0
       - torch==2.13.0

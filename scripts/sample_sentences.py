@@ -1,14 +1,8 @@
-from twinlens.datasets.flores import read_flores
-from twinlens.io.inputs import read_columns
 from twinlens.pipeline.running import current_job
 from twinlens.studies.translation.items import sample_sentences
+from twinlens.studies.translation.sentences import read_pairs
 
 with current_job() as job:
-    direction = job.params.direction
-    if own := job.input.get("own"):
-        pairs = read_columns(own, ["source", "reference|target"])
-    else:
-        pairs = read_flores(job.input.flores, direction.split("-"))
-    job.write(
-        "item_list", sample_sentences(pairs, direction, job.params.sentences, job.params.seed)
-    )
+    params = job.params
+    pairs = read_pairs(dict(job.input.items()), params.direction, params.columns)
+    job.write("item_list", sample_sentences(pairs, params.direction, params.sentences, params.seed))

@@ -3,4 +3,4 @@ from twinlens.studies.translation.reordering import delta_ted
 
 with current_job() as job:
     deltas = delta_ted(job.read("aligned"), *job.params.parsers)
-    job.write("ted", deltas.assign(**dict(job.wildcards.items())))
+    job.write("ted", deltas.assign(**job.names))

@@ -1,5 +1,6 @@
 """A tiny mirror and tiny models of the papers' architectures, and a way to run the workflow."""
 
+import hashlib
 import json
 import os
 import re
@@ -23,6 +24,7 @@ from twinlens.datasets.generated_formulas import random_formulas, template_formu
 from twinlens.datasets.sources import SAMPLES
 
 ROOT = Path(__file__).parents[1]
+COMMIT = "c" * 40
 NOUNS = ["water", "house", "dog", "cat", "book", "night", "day", "woman", "child", "city"]
 
 
@@ -37,6 +39,50 @@ def serving(folder, handler=QuietHandler):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def hub_handler(requests):
+    """A model hub that serves the folders OWNER/NAME. It notes each request, as a proxy too."""
+
+    class Hub(QuietHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            path = self.path.partition("?")[0]
+            if listing := re.match(r"/api/models/([^/]+/[^/]+)(/tree)?", path):
+                return self._describe(*listing.groups())
+            self.path = re.sub(r"/resolve/[^/]+", "", path)
+            return super().do_GET() if self.command == "GET" else super().do_HEAD()
+
+        do_HEAD = do_CONNECT = do_GET
+
+        def end_headers(self):
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
+            super().end_headers()
+
+        def _describe(self, name, is_tree):
+            folder = Path(self.directory, name)
+            sizes = {str(f.relative_to(folder)): f.stat().st_size for f in folder.rglob("*.*")}
+            tree = [{"type": "file", "path": f, "size": n, "oid": COMMIT} for f, n in sizes.items()]
+            info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": f} for f in sizes]}
+            is_gated = name.startswith("gated/")
+            self.send_response(403 if is_gated else 200 if sizes else 404)
+            self.send_header("X-Error-Code", "GatedRepo" if is_gated else "RepoNotFound")
+            self.end_headers()
+            self.wfile.write(json.dumps(tree if is_tree else info).encode())
+
+    return Hub
+
+
+@contextmanager
+def hub(folder):
+    """The environment of a run whose only network is a local hub, and that hub's requests."""
+    requests = []
+    with serving(folder, hub_handler(requests)) as url:
+        proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), url)
+        direct = dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1")
+        client = {"HF_ENDPOINT": url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": f"{folder}/.cache"}
+        yield client | proxies | direct, requests
 
 
 def write_mirror(folder):
@@ -87,6 +133,20 @@ def write_mirror(folder):
     for name, rows in template_formulas().groupby("dataset"):
         (folder / "logic" / TEMPLATE_FILES[name]).write_text("\n".join(rows["formula"][::7][:20]))
     return folder
+
+
+def add_the_papers_languages(mirror):
+    """Copies of the samples stand in for the languages that have none."""
+    for language in ("it", "pt", "ru", "zh", "hi"):
+        shutil.copyfile(mirror / "muse/en-es.txt", mirror / f"muse/en-{language}.txt")
+    with tarfile.open(mirror / "flores/flores101_dataset.tar.gz", "w:gz") as archive:
+        for name in ("eng", "fra", "ita", "nld", "xho", "zul"):
+            sample = SAMPLES / f"flores/{'eng' if name == 'eng' else 'fra'}.devtest"
+            archive.add(sample, f"flores101_dataset/devtest/{name}.devtest")
+    clips = pd.read_csv(manifest := mirror / "speech/manifest.tsv", sep="\t")
+    spanish = clips[clips["language"] == "es"]
+    others = [spanish.assign(language=code) for code in ("fr", "pt", "nl", "ja", "ar", "fa", "tr")]
+    pd.concat([clips, *others]).to_csv(manifest, sep="\t", index=False)
 
 
 def tiny_config(folder):
@@ -145,6 +205,15 @@ def tiny_config(folder):
     }
 
 
+def on_the_hub(config, folder):
+    """The config with its models moved to a hub's folder, and named by hub id."""
+    (folder / "tiny").mkdir(parents=True)
+    for name, model in config["models"].items():
+        shutil.copytree(model["id"], folder / "tiny" / name)
+    models = {name: model | {"id": f"tiny/{name}"} for name, model in config["models"].items()}
+    return config | {"models": models}
+
+
 def served(config, url, *datasets):
     """The config with these datasets downloaded from a local server, and held to no checksum."""
     sources = {
@@ -161,11 +230,10 @@ def changed(config, **sections):
     }
 
 
-def launch(folder, config, *arguments, **environment):
+def launch(folder, config, *arguments, command="run", **environment):
     (folder / "test.yaml").write_text(yaml.safe_dump(config))
-    command = [sys.executable, "-m", "twinlens", "run", *arguments, "--configfile", "test.yaml"]
     return subprocess.Popen(
-        command,
+        [sys.executable, "-m", "twinlens", command, *arguments, "--configfile", "test.yaml"],
         cwd=folder,
         env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
         stdout=subprocess.PIPE,

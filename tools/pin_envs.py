@@ -1,6 +1,7 @@
-"""Rewrite each environment's Linux pin file and post-deploy script from its YAML."""
+"""Rewrite the Linux pin file and post-deploy script of each YAML file named, or else of all."""
 
 import asyncio
+import sys
 from pathlib import Path
 
 import yaml
@@ -33,5 +34,5 @@ async def pin(path: Path) -> None:
         path.with_suffix(".post-deploy.sh").write_text(POST_DEPLOY.format(packages=" ".join(pip)))
 
 
-for environment in sorted((Path(__file__).parents[1] / "envs").glob("*.yaml")):
-    asyncio.run(pin(environment))
+for environment in sys.argv[1:] or sorted((Path(__file__).parents[1] / "envs").glob("*.yaml")):
+    asyncio.run(pin(Path(environment)))

@@ -34,8 +34,10 @@ translation:
   max_new_tokens: 96
   comet: true
   ted: true
+  tuned: true
 
 speech:
   models: [whisper-base, whisper-small]
   clips: 20
   max_new_tokens: 64
+  tuned: true

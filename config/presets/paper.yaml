@@ -30,7 +30,9 @@ translation:
   shards: 4
   comet: true
   ted: true
+  tuned: true
 
 speech:
   models: [whisper-base, whisper-small, whisper-medium]
   clips: 100
+  tuned: true

@@ -35,8 +35,13 @@ translation:
   models: [flan-t5-small]
   directions: [en-fr, en-de]
   max_new_tokens: 32
+  tuned: true
 
 speech:
   models: [whisper-tiny]
   languages: [en, es]
   max_new_tokens: 24
+
+tasks:
+  example: true # gives way to any table of yours under `files`
+  models: [flan-t5-small]

@@ -1,14 +1,12 @@
 """Config, resources and environments, without running Snakemake."""
 
-import os
 import re
 from types import SimpleNamespace
 
 import pytest
 from world import ROOT
 
-from twinlens import TwinlensError
-from twinlens.pipeline.gpus import own_gpus
+from twinlens import TwinlensError, TwinlensWarning
 from twinlens.pipeline.plan import Plan
 from twinlens.pipeline.schema import Config
 
@@ -82,18 +80,55 @@ def test_resources_follow_the_model_and_grow_on_retry():
         < resources["mem_mb"](large, 2)
     )
     assert Plan({"preset": "paper"}, ROOT).env("model").endswith("model-cuda.yaml")
+    assert Plan({"preset": "paper"}, ROOT).env("comet").endswith("comet-cuda.yaml")
+    older = Plan({"preset": "paper", "cuda": "12"}, ROOT)
+    assert (older.env("model")[-11:], older.env("comet")[-10:]) == ("cuda12.yaml", "comet.yaml")
     assert Plan({}, ROOT).model_resources()["gpu"](large) == 0
 
 
-def test_jobs_get_different_gpus(tmp_path, monkeypatch):
-    def claim(count):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
-        return own_gpus(count, tmp_path)
+@pytest.mark.parametrize(
+    ("given", "key"),
+    [
+        ({"studies": "logic", "speech": {"clips": 3}}, "speech"),
+        ({"translation": {"ted_min_bleu": 5}}, "translation.ted_min_bleu"),
+        ({"speech": {"fit_items": 5}}, "speech.fit_items"),
+        ({"speech": {"split": "dev"}}, "speech.split"),
+        ({"models": {"mine": {"id": "a/b"}}}, "models.mine"),
+        ({"models": {"smollm2-360m": {"prompt": "Q: {text}"}}}, "models.smollm2-360m.prompt"),
+        ({"gpu_memory_gb": 80}, "gpu_memory_gb"),
+    ],
+)
+def test_a_key_without_effect_is_named(given, key):
+    with pytest.warns(TwinlensWarning) as caught:
+        resolve(**given)
+    assert [str(warning.message).split("`")[1] for warning in caught] == [key]
 
-    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
-    with claim(2):
-        assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,5"
-        with pytest.raises(TwinlensError, match="1 of the 3 visible"), claim(2):
-            pass
-        with claim(1):
-            assert os.environ["CUDA_VISIBLE_DEVICES"] == "6"
+
+@pytest.mark.filterwarnings("error::twinlens.TwinlensWarning")
+@pytest.mark.parametrize("preset", ["quick", "laptop", "paper"])
+def test_a_preset_warns_of_nothing_and_credits_its_data(preset):
+    credits = Plan({"preset": preset}, ROOT).credits()
+    names = {credit["name"]: credit["studies"] for credit in credits}
+    assert names["GeoNames"] == ["capitals"]
+    assert ("Flores-101" in names) == (preset != "quick")
+
+
+def test_a_table_among_the_runs_outputs_is_refused_by_any_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = tmp_path / "results/quick/translation/examples.csv"
+    table.parent.mkdir(parents=True)
+    table.write_text("source,reference\na,b\n")
+    (tmp_path / "link.csv").symlink_to(table)
+    files = {"files": {"mine": {"path": "link.csv", "direction": "en-fr"}}}
+    with pytest.raises(TwinlensError, match="csv lies where this run writes"):
+        resolve(translation=files)
+    assert resolve(translation=files, run="other").run == "other"
+
+
+def test_a_parallel_table_is_checked_at_once_and_its_columns_can_be_named(tmp_path):
+    (tmp_path / "a.csv").write_text("English,French\na,b\n")
+    file = {"path": str(tmp_path / "a.csv"), "direction": "en-fr"}
+    with pytest.raises(TwinlensError, match=r"'source'.*'English', 'French'"):
+        resolve(translation={"files": {"mine": file}})
+    file["columns"] = {"source": "English", "reference": "French"}
+    assert resolve(translation={"files": {"mine": file}}).translation.files["mine"].columns

@@ -63,8 +63,8 @@ def test_an_environment_holds_all_that_its_rule_imports(environment, script):
     modules = set().union(*map(third_party_imports, files))
     modules -= BROUGHT_ALONG | NEVER_CALLED.get(environment, set())
     needed = {PACKAGE_OF.get(name, name) for name in modules}
-    for name in ("model-cpu", "model-cuda") if environment == "model" else [environment]:
-        conda, pip = dependencies(name)
+    for path in ROOT.glob(f"envs/{environment}*.yaml"):  # its form for each device
+        conda, pip = dependencies(path.stem)
         held = {
             re.split("[= ]+", entry)[0].replace("pytorch-cpu", "torch") for entry in conda + pip
         }

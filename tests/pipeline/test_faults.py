@@ -1,14 +1,20 @@
 """Runs that are killed, refused or sharded differently."""
 
 import os
+import re
 import signal
+import subprocess
 import threading
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 import world
+from safetensors.numpy import save_file
 from world import changed, jobs, run
+
+from twinlens.pipeline.damage import damage_among
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +43,35 @@ def test_a_killed_run_repeats_only_the_shard_in_flight_and_shards_change_nothing
     results = tmp_path / "results"
     world.assert_same_tables(results / "tiny", results / "sharded")
     world.assert_same_tables(results / "tiny", results / "sharded", "capitals/*/scores.parquet")
+
+
+def test_a_run_killed_after_a_jobs_first_output_goes_on_and_damage_is_named(tmp_path, config):
+    config, target = changed(config, studies=["capitals"]), "summarise_capitals"
+    results = tmp_path / "results/tiny"
+    shard = results / "capitals/flan-t5-large/outputs-1of1.parquet"
+    kill_when(world.launch(tmp_path, config, target, "--cores", "1"), shard.exists)
+    run(tmp_path, config, "--unlock")
+    assert jobs(run(tmp_path, config, target))["decode_capitals"] == 1
+    whole = pd.read_parquet(shard)
+
+    shard.write_bytes(shard.read_bytes()[:100])
+    printed = run(tmp_path, config, target, "--forcerun", "score_capitals", succeeds=False)
+    assert "Traceback" not in printed
+    subprocess.run(re.search("`(rm .*?)`", printed)[1], shell=True, cwd=tmp_path, check=True)
+    run(tmp_path, config, target)
+    pd.testing.assert_frame_equal(pd.read_parquet(shard), whole)
+
+
+@pytest.mark.parametrize("record", ['{"id": "cut sho', '{"folder": "/no/such/folder"}'])
+def test_a_damaged_record_or_model_is_named(tmp_path, record):
+    (tmp_path / "model").mkdir()
+    save_file({"weight": np.ones(9)}, weights := tmp_path / "model/model.safetensors")
+    (tmp_path / "a b.json").write_text(record)
+    inputs = tmp_path / "a b.json", tmp_path / "model"
+    assert f"`rm -r '{inputs[0]}'`" in damage_among(inputs, tmp_path)
+    weights.write_bytes(weights.read_bytes()[:-1])
+    assert f"`rm -r '{inputs[0]}' {inputs[1]}`" in damage_among(inputs, tmp_path)
+    assert damage_among(inputs, "elsewhere") is None  # a user's own file is never to be removed
 
 
 def test_half_a_download_is_not_taken_for_whole(tmp_path, config):
@@ -83,23 +118,19 @@ def test_a_job_that_asks_for_a_gpu_and_sees_none_fails(tmp_path, config):
         succeeds=False,
         CUDA_VISIBLE_DEVICES="",
     )
-    assert "twinlens: This job needs 1 GPU(s), and 0 of the 0 visible are free" in output
+    assert "twinlens: This job needs 1 GPU(s), and 0 are visible" in output
     assert "Traceback" not in output
 
 
 def test_the_paper_preset_plans_both_papers_with_no_network(tmp_path):
     planned = jobs(run(tmp_path, {"preset": "paper"}, "-n"))
     assert planned["extract_ffn"] == planned["ablate_ffn"] == 3 * 16 * 2
-    assert (planned["train_logic"], planned["decode_capitals"], planned["decode_speech"]) == (
-        3,
-        3 * 2,
-        3 * 9,
-    )
-    assert (planned["decode_translation"], planned["score_comet"], planned["score_ted"]) == (
-        10 * 4,
-        10,
-        6,
-    )
+    assert (planned["train_logic"], planned["decode_capitals"]) == (3, 3 * 2)
+    assert (planned["fit_speech"], planned["fit_translation"]) == (3, 10)
+    lenses = 2
+    assert planned["decode_speech"] == 3 * 9 * lenses
+    assert planned["decode_translation"] == planned["score_comet"] == 10 * 4 * lenses
+    assert planned["score_ted"] == 6 * lenses
 
 
 def test_the_workflow_passes_snakemakes_lint(tmp_path):

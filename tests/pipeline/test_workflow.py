@@ -10,6 +10,7 @@ import world
 from world import changed, jobs, run
 
 import twinlens
+from twinlens.pipeline.hardware import hardware
 
 REPORT = {"record_provenance", "build_report", "all"}
 
@@ -22,24 +23,61 @@ def after(study):
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a run")
     config = world.tiny_config(folder) | {"save_states": True}
-    with world.serving(config["mirror"]) as url:
-        config = world.served(config, url, "muse", "wordnet", "flores", "proprandom35", "logic")
-        run(folder, config, "fetch")
-    run(folder, config)  # the server is gone
+    config["models"] |= world.on_the_hub(config, folder / "hub")["models"]
+    config["models"]["whisper-base"]["id"] = str(folder / "tiny models/whisper-base")
+    with world.hub(folder / "hub") as (network, requests):
+        with world.serving(config["mirror"]) as url:
+            config = world.served(config, url, "muse", "wordnet", "flores", "proprandom35", "logic")
+            run(folder, config, "fetch", **network)
+        fetched = len(requests)
+        printed = run(folder, config, **network)  # the datasets' server is gone
+    (folder / "seen.json").write_text(json.dumps([fetched, requests[fetched:], printed]))
     return folder, config
 
 
-def test_the_report_judges_every_claim(finished):
+def test_no_job_after_fetch_asks_for_the_network(finished):
+    fetched, later, _ = json.loads((finished[0] / "seen.json").read_text())
+    assert fetched > 0
+    assert later == []
+
+
+def test_the_run_ends_with_a_verdict_on_every_claim(finished):
     results = finished[0] / "results/tiny"
-    claims = pd.read_csv(results / "claims.csv").groupby("id")["verdict"].first()
+    claims = pd.read_csv(results / "claims.csv").groupby("id").first()
     assert len(claims) == 17
-    assert claims["D4"] == "does not hold"  # four steps of training
-    assert claims["F3"] == "not run"
+    assert claims.loc["D1", "reason"] == "it rests on 2 items, fewer than 10"
+    assert claims.loc["D7", "verdict"] == "not run"
+    tally, path = json.loads((finished[0] / "seen.json").read_text())[2].splitlines()[-2:]
+    assert (tally[:12], path) == ("Of 17 claims", f"Report: {results / 'report.html'}")
     page = (results / "report.html").read_text()
-    assert page.count("<figcaption>") == len(list(results.glob("*/figures/*.png"))) > 20
-    assert len(list(results.glob("*/figures/*.pdf"))) == page.count("<figcaption>")
-    assert "AUROC is undefined: every answer is wrong" in page
-    assert "off in this run" in page
+    pictures = list(results.glob("*/figures/*.png"))
+    assert len(list(results.glob("*/figures/*.pdf"))) == len(pictures) > 20
+    assert "no direction goes into a low-resource language" in page
+
+
+@pytest.mark.parametrize(
+    ("study", "dataset", "column", "curve"),
+    [
+        ("translation", "en-fr", "source", "nllb-600m/en-fr"),
+        ("speech", "es", "path", "whisper-base/es"),
+    ],
+)
+def test_a_tuned_lens_is_fitted_on_other_items_and_keeps_the_top(
+    finished, study, dataset, column, curve
+):
+    folder = finished[0] / "results/tiny" / study
+    tested, fit = (
+        pd.read_parquet(folder / f"{own}/{dataset}.parquet") for own in ("items", "fit_items")
+    )
+    assert len(fit) > 0
+    assert not set(fit[column]) & set(tested[column])
+    raw, tuned = (
+        pd.read_parquet(folder / curve / f"{own}scores.parquet") for own in ("", "tuned/")
+    )
+    same = raw["output"] == tuned["output"]
+    assert same[raw["layer"] == raw["layer"].max()].all()
+    assert not same.all()
+    assert set(pd.read_parquet(folder / "tables/claims.parquet")["lens"]) == {"raw", "tuned"}
 
 
 def test_tables_and_provenance_say_how_they_were_made(finished):
@@ -52,6 +90,8 @@ def test_tables_and_provenance_say_how_they_were_made(finished):
     assert record["models"]["flan-t5-large"]["revision"] == about["revision"]
     assert len(record["data"]["capitals/countries.json"]) == 64
     assert "torch" in record["packages"]
+    assert record["hardware"] == hardware()
+    assert "Flores-101" in [dataset["name"] for dataset in record["datasets"]]
 
 
 def test_saved_states_keep_their_items_numbers(finished):
@@ -86,11 +126,12 @@ CHANGES = {
     ),
     "a metric": (
         {"translation": {"comet": True}},
-        {"fetch_comet", "score_comet"} | after("translation"),
+        {"fetch_comet", "score_comet", "join_comet"} | after("translation"),
     ),
     "a model and a language": (
         {"ffn": {"models": ["gemma-3-12b", "qwen2.5-14b"]}, "speech": {"languages": ["es", "en"]}},
         {"fetch_model", "extract_ffn", "read_ffn", "sample_clips", "decode_speech", "score_speech"}
+        | {"sample_fit_clips", "fit_speech"}
         | FFN_ANALYSIS
         | after("speech"),
     ),
@@ -104,9 +145,7 @@ CHANGES = {
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_setting_reruns_its_stage_and_what_follows(finished, name):
     change, expected = CHANGES[name]
-    assert jobs(run(finished[0], changed(finished[1], **change), "-n")) == dict.fromkeys(
-        expected, 1
-    )
+    assert jobs(run(finished[0], changed(finished[1], **change), "-n")).keys() == expected
 
 
 def test_a_new_model_or_dataset_reruns_its_study(finished):
@@ -123,6 +162,7 @@ def test_a_new_model_or_dataset_reruns_its_study(finished):
     )
     expected = {
         "fetch_model",
+        "fit_speech",
         "decode_speech",
         "score_speech",
         "ask_capitals",

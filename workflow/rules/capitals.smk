@@ -23,7 +23,7 @@ rule decode_capitals:
         model=MODEL,
         item_list=rules.ask_capitals.output.item_list,
     output:
-        **decoded("capitals"),
+        **decoded(f"{RESULTS}/capitals/{{model}}", lens=""),
         splits=f"{RESULTS}/capitals/{{model}}/splits-{{shard}}.parquet",
     log:
         plan.log("decode_capitals/{model}-{shard}"),
@@ -68,6 +68,7 @@ rule summarise_capitals:
         ),
     output:
         **plan.tables("capitals", "accuracy", "responses", "splits"),
+        **plan.depth_tables("capitals"),
     log:
         plan.log("summarise_capitals"),
     localrule: True

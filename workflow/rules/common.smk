@@ -1,22 +1,17 @@
-import sys
-
-from twinlens import TwinlensError
 from twinlens.pipeline import internals
 from twinlens.pipeline.code import isolated_import_path
+from twinlens.pipeline.messages import or_exit
 from twinlens.pipeline.plan import Plan
 from twinlens.pipeline.progress import show_progress
 from twinlens.studies.registry import STUDIES
 
-
-def or_exit(function, *args):
-    """A fault that the user can fix is one message, with no traceback."""
-    try:
-        return function(*args)
-    except TwinlensError as error:
-        sys.exit(f"twinlens: {error}")
-
-
-plan = or_exit(Plan, config, internals.folder_of_rules(workflow).parents[1])
+# A cluster's job reads these files too, once the run that submitted it has made the checks.
+plan = or_exit(
+    Plan,
+    config,
+    internals.folder_of_rules(workflow).parents[1],
+    check=not internals.is_cluster_job(workflow),
+)
 settings, RESULTS = plan.config, plan.results
 DATA_FILES = or_exit(plan.data_files)
 MODEL = f"{RESULTS}/models/{{model}}.json"
@@ -36,6 +31,7 @@ wildcard_constraints:
     dataset=r"[\w.-]+",
     shard=r"\d+of\d+",
     seed=r"\d+",
+    lens="(tuned/)?",  # the tuned lens's files lie in a folder beside the raw one's
 
 
 onstart:
@@ -52,22 +48,39 @@ def shards_of(output, study):
     return expand(output, shard=plan.shards(study), allow_missing=True)
 
 
-def for_each(output, pairs):
-    """The files of each (model, dataset)."""
+def for_each(output, pairs, lenses=("",)):
+    """The files of each (model, dataset), under each lens."""
     return [
         file
+        for lens in lenses
         for model, dataset in pairs
-        for file in expand(output, model=model, dataset=dataset)
+        for file in expand(output, model=model, dataset=dataset, lens=lens)
     ]
 
 
-def decoded(study):
+def labels_of(folder, pairs):
+    """For a summary: the columns that the rows of each folder's tables get."""
+    return {
+        folder.format(model=model, dataset=dataset)
+        + ending: {"model": model, "dataset": dataset, "lens": lens}
+        for model, dataset in pairs
+        for lens, ending in (("raw", ""), ("tuned", "/tuned"))
+    }
+
+
+def decoded(folder, lens="{lens}"):
     """The outputs of a DecoderLens job."""
     names = ["outputs", "states"] if settings.save_states else ["outputs"]
-    folder = "{model}" if study == "capitals" else "{model}/{dataset}"
-    return {
-        name: f"{RESULTS}/{study}/{folder}/{name}-{{shard}}.parquet" for name in names
-    }
+    return {name: f"{folder}/{lens}{name}-{{shard}}.parquet" for name in names}
+
+
+def fitted(folder):
+    """The outputs of a job that fits a tuned lens."""
+    return {"lens": directory(f"{folder}/tuned_lens"), "fit": f"{folder}/fit.parquet"}
+
+
+def if_tuned(lens):
+    return lambda wildcards: str(lens).format(**wildcards) if wildcards.lens else []
 
 
 def summary_params(study, **options):

@@ -66,7 +66,8 @@ rule fetch:
         expand(MODEL, model=plan.models_in_use()),
         expand(rules.build_environment.output, name=plan.environments_in_use()),
         rules.fetch_comet.output if "comet" in plan.environments_in_use() else [],
-        expand(
-            f"{RESULTS}/speech/items/{{dataset}}.parquet",
-            dataset=settings.speech.languages if "speech" in settings.studies else [],
-        ),
+        [
+            f"{RESULTS}/{file}"
+            for study in plan.chosen
+            for file in study.remote_samples()
+        ],

@@ -15,6 +15,7 @@ rule record_provenance:
     params:
         code=plan.code("record_provenance"),
         config=plan.resolved_config(),
+        datasets=plan.credits(),
     script:
         "../../scripts/record_provenance.py"
 

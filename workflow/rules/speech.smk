@@ -1,4 +1,5 @@
 speech = plan.studies["speech"]
+SPEECH = f"{RESULTS}/speech/{{model}}/{{dataset}}"
 SPEECH_PAIRS = speech.pairs()
 
 
@@ -14,24 +15,66 @@ rule sample_clips:
         plan.env("analysis")
     params:
         code=plan.code("sample_clips"),
-        origin=plan.sources.origin("speech"),
+        source=speech.source(),
         clips=settings.speech.clips,
-        split=settings.speech.split,
-        seed=settings.seed,
     script:
         "../../scripts/sample_clips.py"
+
+
+rule sample_fit_clips:
+    input:
+        unpack(lambda wildcards: speech.clips(wildcards.dataset)),
+        item_list=rules.sample_clips.output.item_list,
+    output:
+        fit_items=f"{RESULTS}/speech/fit_items/{{dataset}}.parquet",
+    log:
+        plan.log("sample_fit_clips/{dataset}"),
+    localrule: True
+    conda:
+        plan.env("analysis")
+    params:
+        code=plan.code("sample_fit_clips"),
+        source=speech.source(),
+        fit_count=speech.fit_clips(),
+    script:
+        "../../scripts/sample_fit_clips.py"
+
+
+rule fit_speech:
+    input:
+        model=MODEL,
+        fit_items=expand(
+            rules.sample_fit_clips.output.fit_items, dataset=settings.speech.languages
+        ),
+    output:
+        **fitted(f"{RESULTS}/speech/{{model}}"),
+    log:
+        plan.log("fit_speech/{model}"),
+    benchmark:
+        plan.benchmark("fit_speech/{model}")
+    conda:
+        plan.env("model")
+    threads: settings.threads
+    resources:
+        **plan.model_resources(),
+    params:
+        **plan.placement_params(),
+        code=plan.code("fit_speech"),
+    script:
+        "../../scripts/fit_speech.py"
 
 
 rule decode_speech:
     input:
         model=MODEL,
         item_list=rules.sample_clips.output.item_list,
+        tuned=if_tuned(rules.fit_speech.output.lens),
     output:
-        **decoded("speech"),
+        **decoded(SPEECH),
     log:
-        plan.log("decode_speech/{model}-{dataset}-{shard}"),
+        plan.log("decode_speech/{lens}{model}-{dataset}-{shard}"),
     benchmark:
-        plan.benchmark("decode_speech/{model}-{dataset}-{shard}")
+        plan.benchmark("decode_speech/{lens}{model}-{dataset}-{shard}")
     conda:
         plan.env("model")
     threads: settings.threads
@@ -50,9 +93,9 @@ rule score_speech:
         item_list=rules.sample_clips.output.item_list,
         outputs=shards_of(rules.decode_speech.output.outputs, "speech"),
     output:
-        scores=f"{RESULTS}/speech/{{model}}/{{dataset}}/scores.parquet",
+        scores=f"{SPEECH}/{{lens}}scores.parquet",
     log:
-        plan.log("score_speech/{model}-{dataset}"),
+        plan.log("score_speech/{lens}{model}-{dataset}"),
     localrule: True
     conda:
         plan.env("analysis")
@@ -65,15 +108,21 @@ rule score_speech:
 
 rule summarise_speech:
     input:
-        scores=for_each(rules.score_speech.output.scores, SPEECH_PAIRS),
+        scores=for_each(rules.score_speech.output.scores, SPEECH_PAIRS, speech.lenses()),
+        fits=expand(
+            rules.fit_speech.output.fit,
+            model=settings.speech.models if settings.speech.tuned else [],
+        ),
     output:
-        **plan.tables("speech", "errors", "types", "emergence"),
+        **plan.tables("speech", "errors", "types", "emergence", "tuned", "fits"),
+        **plan.depth_tables("speech"),
     log:
         plan.log("summarise_speech"),
     localrule: True
     conda:
         plan.env("analysis")
     params:
-        **summary_params("speech"),
+        **summary_params("speech", right=settings.speech.thresholds.right),
+        labels=labels_of(SPEECH, SPEECH_PAIRS),
     script:
         "../../scripts/summarise.py"

@@ -16,22 +16,69 @@ rule sample_sentences:
     params:
         code=plan.code("sample_sentences"),
         direction=lambda wildcards: translation.directions[wildcards.dataset],
+        columns=lambda wildcards: translation.columns(wildcards.dataset),
         sentences=settings.translation.sentences,
         seed=settings.seed,
     script:
         "../../scripts/sample_sentences.py"
 
 
+rule sample_fit_sentences:
+    input:
+        unpack(lambda wildcards: translation.fit_sentences(wildcards.dataset)),
+        item_list=rules.sample_sentences.output.item_list,
+    output:
+        fit_items=f"{RESULTS}/translation/fit_items/{{dataset}}.parquet",
+    log:
+        plan.log("sample_fit_sentences/{dataset}"),
+    localrule: True
+    conda:
+        plan.env("analysis")
+    params:
+        code=plan.code("sample_fit_sentences"),
+        direction=lambda wildcards: translation.directions[wildcards.dataset],
+        columns=lambda wildcards: translation.columns(wildcards.dataset),
+        fit_count=settings.translation.fit_items,
+        seed=settings.seed,
+    script:
+        "../../scripts/sample_fit_sentences.py"
+
+
+rule fit_translation:
+    input:
+        model=MODEL,
+        fit_items=rules.sample_fit_sentences.output.fit_items,
+    output:
+        **fitted(TRANSLATION),
+    log:
+        plan.log("fit_translation/{model}-{dataset}"),
+    benchmark:
+        plan.benchmark("fit_translation/{model}-{dataset}")
+    conda:
+        plan.env("model")
+    threads: settings.threads
+    resources:
+        **plan.model_resources(),
+    params:
+        **plan.placement_params(),
+        code=plan.code("fit_translation"),
+        direction=lambda wildcards: translation.directions[wildcards.dataset],
+        prompt=lambda wildcards: plan.model(wildcards).prompt,
+    script:
+        "../../scripts/fit_translation.py"
+
+
 rule decode_translation:
     input:
         model=MODEL,
         item_list=rules.sample_sentences.output.item_list,
+        tuned=if_tuned(rules.fit_translation.output.lens),
     output:
-        **decoded("translation"),
+        **decoded(TRANSLATION),
     log:
-        plan.log("decode_translation/{model}-{dataset}-{shard}"),
+        plan.log("decode_translation/{lens}{model}-{dataset}-{shard}"),
     benchmark:
-        plan.benchmark("decode_translation/{model}-{dataset}-{shard}")
+        plan.benchmark("decode_translation/{lens}{model}-{dataset}-{shard}")
     conda:
         plan.env("model")
     threads: settings.threads
@@ -52,9 +99,9 @@ rule score_translation:
         item_list=rules.sample_sentences.output.item_list,
         outputs=shards_of(rules.decode_translation.output.outputs, "translation"),
     output:
-        scores=f"{TRANSLATION}/scores.parquet",
+        scores=f"{TRANSLATION}/{{lens}}scores.parquet",
     log:
-        plan.log("score_translation/{model}-{dataset}"),
+        plan.log("score_translation/{lens}{model}-{dataset}"),
     localrule: True
     conda:
         plan.env("analysis")
@@ -68,20 +115,35 @@ rule score_comet:
     input:
         model=rules.fetch_comet.output.model,
         item_list=rules.sample_sentences.output.item_list,
-        outputs=shards_of(rules.decode_translation.output.outputs, "translation"),
+        outputs=rules.decode_translation.output.outputs,
     output:
-        comet=f"{TRANSLATION}/comet.parquet",
+        comet=f"{TRANSLATION}/{{lens}}comet-{{shard}}.parquet",
     log:
-        plan.log("score_comet/{model}-{dataset}"),
+        plan.log("score_comet/{lens}{model}-{dataset}-{shard}"),
     conda:
         plan.env("comet")
     threads: settings.threads
     resources:
-        **plan.analysis_resources(12),
+        **plan.model_resources(billions=1.2, hours=2, gpu=plan.comet_device() == "cuda"),
     params:
         code=plan.code("score_comet"),
+        device=plan.comet_device(),
     script:
         "../../scripts/score_comet.py"
+
+
+rule join_comet:
+    input:
+        shards=shards_of(rules.score_comet.output.comet, "translation"),
+    output:
+        comet=f"{TRANSLATION}/{{lens}}comet.parquet",
+    log:
+        plan.log("join_comet/{lens}{model}-{dataset}"),
+    localrule: True
+    conda:
+        plan.env("analysis")
+    script:
+        "../../scripts/join_comet.py"
 
 
 rule align_words:
@@ -89,11 +151,11 @@ rule align_words:
         model=MODEL.format(model=settings.translation.aligner),
         scores=rules.score_translation.output.scores,
     output:
-        aligned=f"{TRANSLATION}/aligned.parquet",
+        aligned=f"{TRANSLATION}/{{lens}}aligned.parquet",
     log:
-        plan.log("align_words/{model}-{dataset}"),
+        plan.log("align_words/{lens}{model}-{dataset}"),
     benchmark:
-        plan.benchmark("align_words/{model}-{dataset}")
+        plan.benchmark("align_words/{lens}{model}-{dataset}")
     conda:
         plan.env("model")
     threads: settings.threads
@@ -111,9 +173,9 @@ rule score_ted:
     input:
         aligned=rules.align_words.output.aligned,
     output:
-        ted=f"{TRANSLATION}/ted.parquet",
+        ted=f"{TRANSLATION}/{{lens}}ted.parquet",
     log:
-        plan.log("score_ted/{model}-{dataset}"),
+        plan.log("score_ted/{lens}{model}-{dataset}"),
     conda:
         plan.env("parser")
     resources:
@@ -127,17 +189,28 @@ rule score_ted:
 
 rule summarise_translation:
     input:
-        scores=for_each(rules.score_translation.output.scores, TRANSLATION_PAIRS),
+        scores=for_each(
+            rules.score_translation.output.scores,
+            TRANSLATION_PAIRS,
+            translation.lenses(),
+        ),
         comet=for_each(
-            rules.score_comet.output.comet,
+            rules.join_comet.output.comet,
             TRANSLATION_PAIRS if settings.translation.comet else [],
+            translation.lenses(),
         ),
         ted=for_each(
             rules.score_ted.output.ted,
             [pair for pair in TRANSLATION_PAIRS if translation.takes_ted(pair[1])],
+            translation.lenses(),
+        ),
+        fits=for_each(
+            rules.fit_translation.output.fit,
+            TRANSLATION_PAIRS if settings.translation.tuned else [],
         ),
     output:
-        **plan.tables("translation", "quality", "levels", "metrics"),
+        **plan.tables("translation", "quality", "levels", "metrics", "tuned", "fits"),
+        **plan.depth_tables("translation"),
     log:
         plan.log("summarise_translation"),
     localrule: True
@@ -147,10 +220,12 @@ rule summarise_translation:
         **summary_params(
             "translation",
             low_resource=settings.translation.low_resource,
+            own_files=list(settings.translation.files),
             enabled={
                 "comet": settings.translation.comet,
                 "delta_ted": settings.translation.ted,
             },
         ),
+        labels=labels_of(TRANSLATION, TRANSLATION_PAIRS),
     script:
         "../../scripts/summarise.py"

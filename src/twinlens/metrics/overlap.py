@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
@@ -11,6 +12,7 @@ from twinlens.text.folding import words
 from twinlens.text.languages import has_spaces, language_code
 
 
+@cache
 def bleu_for(language: str) -> BLEU:
     """Any spelling of a language gets one tokeniser. Scripts without spaces go by character."""
     by_character = "zh" if language_code(language) == "zh" else "char"
@@ -34,7 +36,9 @@ def corpus_scores(metric: BLEU | CHRF, totals: np.ndarray) -> np.ndarray:
     if isinstance(metric, CHRF):
         return chrf.scores(metric, totals)
     scores = (
-        BLEU.compute_bleu(counts[:4], counts[4:], length, reference_length, smooth_method="exp")
+        BLEU.compute_bleu(
+            counts[:4], counts[4:], length, reference_length, "exp", None, metric.effective_order
+        )
         for length, reference_length, *counts in totals.astype(int).tolist()
     )
     return np.array([own.score for own in scores])

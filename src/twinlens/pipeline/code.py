@@ -20,6 +20,8 @@ PLUMBING = frozenset(
         "io/versions.py",
         "pipeline/damage.py",
         "pipeline/gpus.py",
+        "pipeline/hardware.py",
+        "pipeline/messages.py",
         "pipeline/running.py",
     )
 )

@@ -1,33 +1,75 @@
-"""The DecoderLens on one shard of a study's items."""
+"""The jobs that all DecoderLens studies share: fitting a tuned lens, and decoding a shard."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from twinlens.errors import warn
 from twinlens.io.tables import read_batches
+from twinlens.lenses.decoder.families import FAMILIES
 from twinlens.lenses.decoder.lens import decoder_lens
+from twinlens.lenses.decoder.tuning import TooLittleData, tune
 from twinlens.pipeline.job import Job
 
+LENS_FILE = "lens.safetensors"
 
-def decode_shard(job: Job, items: pd.DataFrame, inputs: Sequence[Any], **options: Any) -> None:
-    states = job.output.get("states")
-    if items.empty:
-        job.write_all(dict.fromkeys(job.output.keys(), pd.DataFrame()))
+
+def has_encoder(job: Job) -> bool:
+    """Whether the DecoderLens knows this job's model."""
+    return job.model["model_type"] in FAMILIES
+
+
+def allow_unused_languages() -> None:
+    """A direction is given to every model, and only some take it as tags. The rest need no word."""
+    warnings.filterwarnings("ignore", "(source|target)_language has no effect")
+
+
+def fit_lens(job: Job, inputs: Sequence[Any], **options: Any) -> None:
+    """A lens that cannot be fitted leaves its folder empty, and the run goes on without it."""
+    folder, status = Path(job.output.lens), "fitted"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not has_encoder(job):
+        status = "The model has no encoder."
+    elif not inputs:
+        status = "Every item is tested, so none is left to fit on."
+    else:
+        try:
+            tune(job.model["folder"], inputs, **_resources(job), **options).save(folder / LENS_FILE)
+        except TooLittleData as error:
+            status = str(error)
+    if status != "fitted":
+        warn(f"No tuned lens for {' on '.join(job.names.values())}. {status}")
+    job.write("fit", pd.DataFrame([job.names | {"items": len(inputs), "status": status}]))
+
+
+def decode_shard(
+    job: Job, items: pd.DataFrame, inputs: Sequence[Any], keep: Sequence[str] = (), **options: Any
+) -> None:
+    """Write `outputs`, with the items' columns in `keep`, and `states` if the rule has them."""
+    states, folder = job.output.get("states"), job.input.get("tuned")
+    tuned = Path(folder, LENS_FILE) if folder else None
+    if items.empty or (tuned and not tuned.exists()):
+        job.write_empty()
         return
-    outputs = decoder_lens(
-        job.model["folder"],
-        inputs,
-        save_states=states,
-        memory_gb=job.config["memory_gb"],
-        **job.placement,
-        **job.params.decoding,
-        **options,
+    options |= job.params.decoding | _resources(job)
+    table = decoder_lens(job.model["folder"], inputs, save_states=states, tuned=tuned, **options)
+
+    # The lens numbers items by their place in the shard.
+    outputs = table.assign(
+        **{name: items[name].to_numpy()[table["item"]] for name in ("item", *keep)}
     )
-    numbers = items["item"].to_numpy()
-    job.write("outputs", outputs.assign(item=numbers[outputs["item"]]))
+    work = {(at["layer"], at["site"]): at["share"] for at in table.attrs["encoder_work"]}
+    sites = table.get("site", table["layer"].map(lambda layer: "ffn" if layer else "embedding"))
+    outputs["work_saved"] = [1 - work[place] for place in zip(table["layer"], sites, strict=True)]
+    job.write("outputs", outputs, lens="decoder_lens")
     if states:
-        # The lens numbers items by their place in the shard.
         with job.writer("states") as append:
             for rows in read_batches(states, 10_000):
-                append(rows.assign(item=numbers[rows["item"]]))
+                append(rows.assign(item=items["item"].to_numpy()[rows["item"]]))
+
+
+def _resources(job: Job) -> dict[str, Any]:
+    return job.placement | {"memory_gb": job.config["memory_gb"]}

@@ -29,7 +29,7 @@ def keeps_own_output(workflow: Any) -> bool:
 def spare_the_scheduler(workflow: Any) -> None:
     """In a local run the rate limiter adds a timer for each finished job, and soon takes a core."""
     with suppress(AttributeError):
-        if workflow.local_exec:
+        if runs_locally(workflow):
             workflow.scheduler.job_rate_limiter = None
 
 
@@ -52,6 +52,11 @@ def uses_conda(workflow: Any) -> bool:
         return any(method.name == "CONDA" for method in methods)
     except AttributeError:
         return True
+
+
+def runs_locally(workflow: Any) -> bool:
+    """Whether jobs run on this machine. Where that cannot be told, its size is not checked."""
+    return getattr(workflow, "local_exec", False)
 
 
 def is_cluster_job(workflow: Any) -> bool:

@@ -10,8 +10,10 @@ from typing import Any
 import pandas as pd
 
 from twinlens.io.files import atomic
-from twinlens.io.tables import export, read_table, stack_frames, table_writer
+from twinlens.io.parquet import read_parquet
+from twinlens.io.tables import export, read_metadata, stack_frames, table_writer
 from twinlens.io.versions import package_versions
+from twinlens.pipeline.hardware import hardware
 
 
 class Job:
@@ -26,13 +28,21 @@ class Job:
         return json.loads(Path(self.input.model).read_text())
 
     @property
+    def names(self) -> dict[str, str]:
+        """This job's model and dataset, as columns for its rows."""
+        return {
+            name: value for name, value in self.wildcards.items() if name in ("model", "dataset")
+        }
+
+    @property
     def placement(self) -> dict[str, Any]:
         """Where and how to load the model, as the lenses' keyword arguments."""
         pickles = self.config["allow_pickle"]
         return {"device": self.params.device, "dtype": self.params.dtype, "allow_pickle": pickles}
 
     def read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
-        return read_table(self.input.get(name), columns)
+        """An input's shards, end to end."""
+        return stack_frames(read_parquet(path, columns) for path in _listed(self.input.get(name)))
 
     def read_all(self) -> dict[str, pd.DataFrame]:
         """Every input. The rule's `labels` can give columns to the rows of each folder."""
@@ -40,15 +50,23 @@ class Job:
         tables = {}
         for name, paths in self.input.items():
             tables[name] = stack_frames(
-                read_table(path).assign(**labels.get(str(Path(path).parent), {}))
-                for path in ([paths] if isinstance(paths, str) else paths)
+                read_parquet(path).assign(**labels.get(str(Path(path).parent), {}))
+                for path in _listed(paths)
             )
         return tables
 
-    def outputs_with_items(self, columns: list[str] | None = None) -> pd.DataFrame:
-        """Each row of the input `outputs`, after these columns of its item."""
-        items = self.read("item_list", columns)
-        return items.merge(self.read("outputs"), on="item", validate="one_to_many")
+    def with_items(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+        """Each row of an input, after these columns of its item."""
+        rows = self.read(name)
+        if rows.empty:
+            return rows
+        return self.read("item_list", columns).merge(rows, on="item", validate="one_to_many")
+
+    def description_of(self, name: str) -> dict[str, Any]:
+        """The lens and settings behind an input's shards, to pass on to `write`."""
+        about = next(own for own in map(read_metadata, self.input.get(name)) if "lens" in own)
+        settings = about["settings"] | dict(self.params.items())
+        return {"lens": about["lens"], "settings": settings}
 
     def shard(self) -> pd.DataFrame:
         """This job's run of the items."""
@@ -56,15 +74,18 @@ class Job:
         index, count = (int(number) for number in self.wildcards.shard.split("of"))
         return items.iloc[len(items) * (index - 1) // count : len(items) * index // count]
 
-    def write(self, name: str, frame: pd.DataFrame) -> None:
-        """Write Parquet, and a CSV copy too where the rule names one."""
-        paths = self.output.get(name)
-        for path in [paths] if isinstance(paths, str) else paths:
-            export(frame, path, self.metadata())
+    def write(self, name: str, frame: pd.DataFrame, **about: Any) -> None:
+        """Write Parquet, and a CSV copy where the rule names one. `about` joins its metadata."""
+        for path in _listed(self.output.get(name)):
+            export(frame, path, self.metadata() | about)
 
     def write_all(self, tables: dict[str, pd.DataFrame]) -> None:
         for name, frame in tables.items():
             self.write(name, frame)
+
+    def write_empty(self) -> None:
+        """Every output as a table with no rows, for a job that has nothing to work on."""
+        self.write_all(dict.fromkeys(self.output.keys(), pd.DataFrame()))
 
     def writer(self, name: str) -> AbstractContextManager[Callable[[pd.DataFrame], None]]:
         return table_writer(self.output.get(name), self.metadata())
@@ -75,6 +96,12 @@ class Job:
 
     def metadata(self) -> dict[str, Any]:
         about = {"settings": dict(self.params.items()), "packages": package_versions()}
+        if "device" in about["settings"]:
+            about["hardware"] = hardware()
         if str(self.input.get("model")).endswith(".json"):
             about |= {"model": self.model["id"], "revision": self.model["revision"]}
         return about
+
+
+def _listed(paths: str | list[str]) -> list[str]:
+    return [paths] if isinstance(paths, str) else paths

@@ -1,12 +1,12 @@
 """What the rules ask of the config: studies, paths, shards, environments and resources."""
 
 import hashlib
-import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from twinlens.datasets.sources import Sources
+from twinlens.pipeline import resources
+from twinlens.pipeline.checks import check_no_input_is_output, warn_of_idle_keys
 from twinlens.pipeline.code import fingerprint
 from twinlens.pipeline.config import resolve_config
 from twinlens.pipeline.schema import study_type
@@ -14,14 +14,11 @@ from twinlens.studies.registry import STUDIES
 from twinlens.studies.settings import Model
 from twinlens.studies.texts import texts_of
 
-WORKING_GB = 5  # Python, torch and a batch, beside the weights
-OVERHEAD = 1.3
-
 
 class Plan:
     """One run. Making it checks the config, so that a fault stops the run before any job."""
 
-    def __init__(self, given: dict[str, Any], root: Path) -> None:
+    def __init__(self, given: dict[str, Any], root: Path, *, check: bool = True) -> None:
         self.root = root
         self.config = config = resolve_config(given, root / "config")
         self.results = f"results/{config.run}"
@@ -32,9 +29,14 @@ class Plan:
             {name: source.model_dump() for name, source in config.datasets.items()},
         )
         self.studies = {name: study_type(name)(config, self.sources) for name in STUDIES}
+        if "studies" not in config.model_fields_set:
+            config.studies = [name for name in STUDIES if self.studies[name].is_set_up()]
         self.chosen = [self.studies[name] for name in config.studies]
-        for study in self.chosen:
-            study.check()
+        if check:
+            for study in self.chosen:
+                study.check()
+            check_no_input_is_output(self.data_files(), Path(self.results))
+            warn_of_idle_keys(given, config, self.chosen)
 
     def check_tools(self, rules: set[str], in_conda: bool) -> None:
         """Refuse to start if one of the rules to be run could not finish."""
@@ -46,9 +48,18 @@ class Plan:
         return fingerprint(self.root / "scripts" / f"{script}.py", study)
 
     def env(self, name: str) -> str:
-        if name == "model":
-            name = "model-cuda" if self.config.device == "cuda" else "model-cpu"
+        """The environments that hold torch come in one form for each kind of device."""
+        if name == "model" and self.config.device == "cuda":
+            name = "model-cuda12" if self.config.cuda == 12 else "model-cuda"
+        elif name == "model":
+            name = "model-cpu"
+        elif name == "comet" and self.comet_device() == "cuda":
+            name = "comet-cuda"
         return str(self.root / "envs" / f"{name}.yaml")
+
+    def comet_device(self) -> str:
+        """COMET has no environment for CUDA 12."""
+        return "cuda" if (self.config.device, self.config.cuda) == ("cuda", 13) else "cpu"
 
     def log(self, name: str) -> str:
         return f"{self.results}/logs/{name}.log"
@@ -62,21 +73,33 @@ class Plan:
 
     def tables(self, study: str, *names: str) -> dict[str, list[str]]:
         """A study's aggregates, claims and examples, each as Parquet and CSV."""
-        stems = {name: f"tables/{name}" for name in (*names, "claims")} | {"examples": "examples"}
-        return {
-            name: [f"{self.results}/{study}/{stem}.{form}" for form in ("parquet", "csv")]
-            for name, stem in stems.items()
-        }
+        stems = [f"tables/{name}" for name in (*names, "claims")]
+        return self._in_both_forms(study, *stems, "examples")
+
+    def depth_tables(self, study: str) -> dict[str, list[str]]:
+        """Those of `studies/depth.py`."""
+        return self._in_both_forms(study, "tables/settling", "tables/exits", "by_item")
+
+    def _in_both_forms(self, study: str, *stems: str) -> dict[str, list[str]]:
+        folder, forms = f"{self.results}/{study}", ("parquet", "csv")
+        return {Path(stem).name: [f"{folder}/{stem}.{form}" for form in forms] for stem in stems}
 
     def data_files(self) -> list[Path]:
-        groups = [
-            group
-            for study in self.chosen
-            for named in study.data_files()
-            for group in named.values()
-        ]
-        lists = [group if isinstance(group, list) else [group] for group in groups]
-        return sorted({file for files in lists for file in files})
+        """All that the chosen studies read."""
+        found = set()
+        for study in self.chosen:
+            for files in (files for named in study.data_files() for files in named.values()):
+                found |= set(files) if isinstance(files, list) else {files}
+        return sorted(found)
+
+    def credits(self) -> list[dict[str, Any]]:
+        """Each dataset once, with the studies that read it."""
+        found: dict[str, dict[str, Any]] = {}
+        for study in self.chosen:
+            for credit in study.credits():
+                users = found.setdefault(repr(credit), credit | {"studies": []})["studies"]
+                users += [study.name] if study.name not in users else []
+        return list(found.values())
 
     def models_in_use(self) -> list[str]:
         return list(dict.fromkeys(name for study in self.chosen for name in study.models()))
@@ -102,12 +125,15 @@ class Plan:
     def model(self, wildcards: Any) -> Model:
         return self.config.models[wildcards.model]
 
-    def model_params(self) -> dict[str, Any]:
+    def placement_params(self) -> dict[str, Any]:
         return {
             "device": self.config.device,
             "dtype": lambda wildcards: self.model(wildcards).dtype,
-            "max_items": lambda wildcards: self.model(wildcards).max_items,
         }
+
+    def model_params(self) -> dict[str, Any]:
+        max_items = {"max_items": lambda wildcards: self.model(wildcards).max_items}
+        return self.placement_params() | max_items
 
     def model_source(self, wildcards: Any) -> dict[str, Any]:
         """For a folder, its files' sizes and times stand in for a revision."""
@@ -118,34 +144,16 @@ class Plan:
         files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(folder.iterdir())]
         return {"id": model.id, "revision": hashlib.sha256(repr(files).encode()).hexdigest()[:12]}
 
-    def model_resources(self, billions: float | None = None, hours: float = 4) -> dict[str, Any]:
-        """Memory and time follow the model's size, and grow with each retry."""
-        on_gpu = self.config.device == "cuda"
+    def model_resources(
+        self, billions: float | None = None, hours: float = 4, gpu: bool = True
+    ) -> dict[str, Any]:
+        """For the model that a job's wildcards name, or else for one of `billions` parameters."""
 
-        def weights_gb(wildcards: Any) -> float:
-            if billions is not None:
-                return 4 * billions
-            model = self.model(wildcards)
-            return model.parameters * (2 if model.dtype in ("bfloat16", "float16") else 4)
+        def weights(wildcards: Any) -> float:
+            return 4 * billions if billions else resources.weights_gb(self.model(wildcards))
 
-        def gpus(wildcards: Any) -> int:
-            needed = OVERHEAD * weights_gb(wildcards) / self.config.gpu_memory_gb
-            return math.ceil(needed) if on_gpu else 0
+        return resources.for_model(
+            self.config, weights, hours, gpu and self.config.device == "cuda"
+        )
 
-        def memory_mb(wildcards: Any) -> float:
-            working = WORKING_GB + (self.config.memory_gb or 0)
-            return 1000 * (OVERHEAD * weights_gb(wildcards) + working)
-
-        return {
-            "gpu": gpus,
-            "mem_mb": _growing(memory_mb),
-            "runtime": _growing(lambda wildcards: 60 * hours * (1 + weights_gb(wildcards) / 20)),
-        }
-
-    @staticmethod
-    def analysis_resources(memory_gb: float = 8) -> dict[str, Any]:
-        return {"mem_mb": _growing(lambda _: 1000 * memory_gb), "runtime": _growing(lambda _: 120)}
-
-
-def _growing(first_try: Callable[[Any], float]) -> Callable[[Any, int], int]:
-    return lambda wildcards, attempt: round(first_try(wildcards) * (1 + attempt) / 2)
+    analysis_resources = staticmethod(resources.for_analysis)

@@ -44,7 +44,7 @@ class Progress(logging.Filter):
                 self.total = fields["stats"]["total"]
                 self.builds_report = "build_report" in fields["stats"]
             case LogEvent.JOB_INFO:
-                job = " ".join([fields["rule_name"], *map(str, fields["wildcards"].values())])
+                job = " ".join([fields["rule_name"], *filter(None, fields["wildcards"].values())])
                 self._say_progress(f"starting {job}")
             case LogEvent.PROGRESS:
                 self._count(fields["done"], fields["total"])

@@ -4,11 +4,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 from twinlens.errors import TwinlensError
-from twinlens.pipeline.gpus import own_gpus
+from twinlens.pipeline.damage import damage_among
+from twinlens.pipeline.gpus import take_gpus
 from twinlens.pipeline.job import Job
+from twinlens.pipeline.messages import plain_warnings
 
 log = logging.getLogger("twinlens")
 
@@ -24,12 +26,20 @@ def current_job() -> Iterator[Job]:
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(snakemake.threads)
     try:
-        with own_gpus(snakemake.resources.get("gpu", 0), Path(".snakemake/twinlens/gpus")):
+        take_gpus(snakemake.params.get("device"), snakemake.resources.get("gpu", 0))
+        with plain_warnings():
             yield Job(snakemake)
-    except (TwinlensError, OSError) as error:
-        log.error("%s", error)
-        sys.exit(f"twinlens: {error}")
-    except BaseException:
+    except Exception as error:
         log.exception("Failed")
+        if message := _explained(error, snakemake):
+            log.error("%s", message)
+            sys.exit(f"twinlens: {message}")
         raise
     log.info("Done")
+
+
+def _explained(error: Exception, snakemake: Any) -> str | None:
+    """A damaged file can fail a job in any way, so that is looked for first."""
+    files = [*snakemake.input, *filter(None, [getattr(error, "path", None)])]
+    damage = damage_among(files, f"results/{snakemake.config['run']}")
+    return damage or (str(error) if isinstance(error, TwinlensError | OSError) else None)

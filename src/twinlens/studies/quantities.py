@@ -43,7 +43,7 @@ def quantity(
         undefined: The reason to give if it has no value.
     """
     counted = n if fewest is None else min(n, fewest)
-    items = f"{counted} item{'s' * (counted != 1)}"
+    items = "1 item" if counted == 1 else f"{counted} items"
     reason = ""
     if np.isnan(draws[0]):
         reason = undefined

@@ -1,3 +1,3 @@
 """The one list of studies. Each name is a folder here, and a file in `workflow/rules`."""
 
-STUDIES = ("ffn", "capitals", "logic", "translation", "speech")
+STUDIES = ("ffn", "capitals", "logic", "translation", "speech", "tasks")

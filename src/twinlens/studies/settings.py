@@ -1,6 +1,7 @@
 """The config keys that all studies share, and the types that their own keys are made of."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,15 +16,24 @@ from pydantic import (
 
 from twinlens.datasets.catalog import CATALOG
 from twinlens.errors import TwinlensError, suggest
+from twinlens.io.limits import HIGHEST
 from twinlens.studies.registry import STUDIES
 from twinlens.text.languages import language_code
 
 
-def _language(spelling: str) -> str:
-    try:
-        return language_code(spelling)
-    except TwinlensError as error:
-        raise ValueError(str(error)) from error
+def as_validator(parse: Callable[[str], str]) -> Callable[[str], str]:
+    """So that pydantic names the key whose value `parse` refuses."""
+
+    def validate(spelling: str) -> str:
+        try:
+            return parse(spelling)
+        except TwinlensError as error:
+            raise ValueError(str(error)) from error
+
+    return validate
+
+
+_language = as_validator(language_code)
 
 
 def _direction(direction: str) -> str:
@@ -56,6 +66,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 UpToThousand = Annotated[int, Field(gt=0, le=1000)]
 UpToMillion = Annotated[int, Field(gt=0, le=10**6)]
 UpToBillion = Annotated[int, Field(gt=0, le=10**9)]
+NewTokens = Annotated[int, Field(gt=0, le=HIGHEST["max_new_tokens"])]
+Beams = Annotated[int, Field(gt=0, le=HIGHEST["num_beams"])]
 Amount = Annotated[float, Field(gt=0, le=10**5)]
 
 
@@ -105,6 +117,13 @@ class ModelSettings(Section):
     shards: UpToThousand = 1
 
 
+class Tunable(ModelSettings):
+    """The keys of a study that can show the tuned DecoderLens beside the raw one."""
+
+    tuned: bool = False
+    fit_items: UpToMillion = 400
+
+
 class RunSettings(Section):
     """The top-level keys. The whole config adds a section for each study."""
 
@@ -117,6 +136,7 @@ class RunSettings(Section):
     downloads: str = "downloads"
     datasets: dict[Literal[tuple(CATALOG)], Source] = {}  # type: ignore[valid-type]
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cuda: Annotated[int, Field(ge=12, le=13)] = 13
     threads: UpToThousand = 4
     memory_gb: Amount | None = None
     gpu_memory_gb: Amount = 40

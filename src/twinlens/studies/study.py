@@ -6,7 +6,8 @@ from typing import Any
 
 from twinlens.datasets.sources import Sources
 from twinlens.errors import TwinlensError
-from twinlens.studies.settings import ModelSettings, RunSettings
+from twinlens.studies.credits import credit, own_credit
+from twinlens.studies.settings import ModelSettings, RunSettings, Tunable
 from twinlens.studies.texts import texts_of
 
 Files = dict[str, Any]  # a rule's named inputs
@@ -24,9 +25,35 @@ class Study:
         if isinstance(self.settings, ModelSettings):
             self.settings.models = run.short_names(self.settings.models)
 
+    def is_set_up(self) -> bool:
+        """If not, it is left out of a run that does not ask for it by name."""
+        return True
+
+    def lenses(self) -> list[str]:
+        """For a study that can be tuned: the folder of each lens's files, within a dataset's."""
+        return ["", "tuned/"] if self.settings.tuned else [""]
+
     def data_files(self) -> list[Files]:
         """All that it reads, to be fetched and checksummed."""
         raise NotImplementedError
+
+    def remote_samples(self) -> list[str]:
+        """Its results that may need a network to make, and so belong to `fetch`."""
+        return []
+
+    def remote_folders(self) -> list[str]:
+        """The URLs that those are read from."""
+        return []
+
+    def datasets(self) -> list[str]:
+        """The published datasets that it reads, as `credits.py` names them."""
+        return []
+
+    def credits(self) -> list[dict[str, Any]]:
+        """The name, source, licence and citation of all its data."""
+        files = getattr(self.settings, "files", {})
+        own = [own_credit(name, file.path) for name, file in files.items()]
+        return [*(credit(name, self.sources) for name in self.datasets()), *own]
 
     def models(self) -> list[str]:
         """The pretrained models that it needs, by short name."""
@@ -39,8 +66,19 @@ class Study:
     def check(self) -> None:
         """Refuse settings and tables that would fail in a job, and warn of those with no effect."""
 
-    def check_tools(self, rules: set[str], environments: Path | None) -> None:
-        """Refuse to start `rules` that could not finish. `environments` is None without conda."""
+    def idle_keys(self) -> dict[Any, str]:
+        """The keys of its section that have no effect in this run, each with why.
+
+        A key further down is a tuple, such as ("files", "news", "fit").
+        """
+        is_raw = isinstance(self.settings, Tunable) and not self.settings.tuned
+        return {"fit_items": f"`{self.name}.tuned` is off"} if is_raw else {}
+
+    def check_tools(self, rules: set[str] | None, environments: Path | None) -> None:
+        """Refuse to start `rules`, or else any that it has, if they could not finish.
+
+        `environments` is None without conda.
+        """
 
     def claims(self) -> dict[str, dict[str, Any]]:
         """Its paper's claims, each with how this run departs from the paper for each model."""

@@ -11,6 +11,7 @@ latency-wait: 60
 software-deployment-method: [conda]
 slurm-status-command: squeue # works without an accounting database
 default-resources:
+  nodes: 1 # or Slurm may split a job's GPUs over two
   mem_mb: 4000
   runtime: 60
   # slurm_account: my-project

@@ -6,7 +6,7 @@ import pandas as pd
 
 from twinlens.datasets.catalog import TEMPLATE_FILES
 from twinlens.datasets.generated_formulas import label_of, random_formulas, template_formulas
-from twinlens.datasets.propositions import read_formulas, read_labelled
+from twinlens.datasets.propositions import read_formulas, read_labelled, read_short_tests
 from twinlens.text.formulas import SHORT
 
 
@@ -15,7 +15,7 @@ def training_set(
 ) -> pd.DataFrame:
     if "train" not in files:
         return random_formulas(formulas, longest, seed, held_out=False, size_decay=size_decay)
-    tested = {*read_labelled(files["validation"])["formula"], *read_formulas(files["short"])}
+    tested = {*read_labelled(files["validation"])["formula"], *read_short_tests(files["short"])}
     examples = read_labelled(files["train"])
     unseen = ~examples["formula"].isin({*tested, *template_formulas()["formula"]})
     return examples[unseen].head(formulas)
@@ -26,7 +26,7 @@ def evaluation_sets(files: Mapping[str, str], count: int, longest: int, seed: in
     if "validation" in files:
         validation, short = (
             read_labelled(files["validation"]),
-            _labelled(read_formulas(files["short"])),
+            _labelled(read_short_tests(files["short"])),
         )
     else:
         validation = random_formulas(count, longest, seed, held_out=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from twinlens.datasets.catalog import TEMPLATE_FILES
+from twinlens.studies.credits import GENERATED
 from twinlens.studies.logic.categories import model_name
 from twinlens.studies.settings import (
     AS_LIST,
@@ -69,6 +70,14 @@ class Logic(Study):
 
     def data_files(self) -> list[Files]:
         return [self.formulas(), self.templates()]
+
+    def datasets(self) -> list[str]:
+        formulas = ["proprandom35", "logic"] if self.formulas() else [GENERATED]
+        return [*formulas, "logic" if self.templates() else GENERATED]
+
+    def idle_keys(self) -> dict[str, str]:
+        keys = ("longest", "size_decay") if self.settings.data == "download" else ()
+        return dict.fromkeys(keys, "the formulas are downloaded, not generated")
 
     def models(self) -> list[str]:
         return []

@@ -1,18 +1,21 @@
 """The speech study's config keys, data, and departures from the paper."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from twinlens.datasets.speech import REGIONAL, covost_pair, read_manifest
+from twinlens.studies.credits import credit, own_credit
 from twinlens.studies.settings import (
+    Beams,
     Languages,
-    ModelSettings,
+    NewTokens,
     Section,
     Share,
+    Tunable,
     UpToMillion,
-    UpToThousand,
 )
 from twinlens.studies.study import Files, Study, existing
 
@@ -25,12 +28,12 @@ class Thresholds(Section):
     repeats: Annotated[int, Field(ge=2, le=1000)] = 3
 
 
-class SpeechSettings(ModelSettings):
+class SpeechSettings(Tunable):
     languages: Annotated[Languages, Field(min_length=1)] = PAPERS_LANGUAGES
     clips: UpToMillion = 100
     split: str = "test"
-    max_new_tokens: UpToMillion = 96
-    num_beams: UpToThousand = 1
+    max_new_tokens: NewTokens = 96
+    num_beams: Beams = 1
     thresholds: Thresholds = Thresholds()
 
 
@@ -58,6 +61,36 @@ class Speech(Study):
 
     def data_files(self) -> list[Files]:
         return [self.clips(language) for language in self.settings.languages]
+
+    def source(self) -> dict[str, Any]:
+        """Where and how clips are sampled."""
+        return {
+            "origin": self.sources.origin("speech"),
+            "split": self.settings.split,
+            "seed": self.run.seed,
+        }
+
+    def fit_clips(self) -> int:
+        """For each language. One lens is fitted on all of them."""
+        return math.ceil(self.settings.fit_items / len(self.settings.languages))
+
+    def remote_samples(self) -> list[str]:
+        folders = ["items", "fit_items"] if self.settings.tuned else ["items"]
+        languages = self.settings.languages
+        return [f"speech/{folder}/{name}.parquet" for folder in folders for name in languages]
+
+    def remote_folders(self) -> list[str]:
+        return [origin] if "://" in (origin := self.sources.origin("speech")) else []
+
+    def credits(self) -> list[dict[str, Any]]:
+        manifest = self.clips(self.settings.languages[0]).get("manifest")
+        if manifest and not self.sources.is_sample("speech"):
+            return [own_credit("Clips", manifest)]
+        return [credit("speech", self.sources)]
+
+    def idle_keys(self) -> dict[str, str]:
+        is_listed = "manifest" in self.clips(self.settings.languages[0])
+        return super().idle_keys() | ({"split": "a manifest has no splits"} if is_listed else {})
 
     def departures(self, claim: str, model: str) -> dict[str, bool]:
         source = self.run.datasets.get("speech")

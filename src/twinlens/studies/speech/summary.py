@@ -1,73 +1,68 @@
-"""Error rates and output types by layer, when each task emerges, and claims D9 and D10."""
+"""Error rates and output types by layer, and when each task emerges."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import pandas as pd
 
-from twinlens.metrics.bootstrap import ESTIMATE, interval, mean_draws, means, shares
+from twinlens.metrics.bootstrap import ESTIMATE, interval, means, shares
+from twinlens.studies.depth import depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
-from twinlens.studies.quantities import Quantity, claims_table, quantity
-from twinlens.studies.speech.types import EMPTY, ONE_WORD, POOLED, RIGHT, TYPES
+from twinlens.studies.fitting import RAW, fits_table
+from twinlens.studies.quantities import claims_table
+from twinlens.studies.speech.claims import emergence_draws, speech_claims
+from twinlens.studies.speech.types import POOLED, RIGHT, TYPES
+
+BY = ["model", "task", "language"]
 
 
-def summarise(scores: pd.DataFrame, examples: int) -> dict[str, pd.DataFrame]:
+def summarise(
+    scores: pd.DataFrame, fits: pd.DataFrame, right: float, examples: int
+) -> dict[str, pd.DataFrame]:
+    """The paper's tables hold the raw lens alone. `tuned` sets both lenses side by side."""
     scores = scores.assign(
         clip=scores["language"] + " " + scores["item"].astype(str),
         capped=scores["error_rate"].clip(upper=1),
+        dataset=scores["language"] + ", " + scores["task"],
+        correct=scores["type"] == RIGHT,
     )
-    # English into English is no translation, so it stays out of the pooled rows.
-    pooled = scores[(scores["task"] == "transcribe") | (scores["language"] != "en")]
-    names = pooled.groupby(["model", "task"])["metric"].transform(
-        lambda m: " and ".join(sorted(set(m))[::-1])
-    )
-    rows = pd.concat([pooled.assign(language=POOLED, metric=names), scores])
-    by = ["model", "task", "language"]
+    rows = pd.concat([_pooled(scores), scores])
+    raw = rows[rows["lens"] == RAW]
+    by = ["lens", *BY, "metric", "layer"]
+    errors = means(rows, by, ["error_rate", "capped"], "clip", bounded=["capped"])
+    was_tuned = errors.groupby("model")["lens"].transform("nunique") == 2
     emergence = [
         [*key, *interval(emergence_draws(own), own["clip"].nunique()).values()]
-        for key, own in rows.groupby(by, sort=False)
+        for key, own in raw.groupby(BY, sort=False)
     ]
-    shown = scores.assign(
-        dataset=scores["language"] + ", " + scores["task"],
-        prompt=scores["path"],
-        right=at_top_layer(scores, "type", ["model", "task", "clip"]) == RIGHT,
-        label=scores["type"],
-    )
-    tested = (
-        (model, ", ".join(own["language"].unique()), _claims(own))
-        for model, own in scores.groupby("model", sort=False)
-    )
-    return {
-        "errors": means(rows, [*by, "metric", "layer"], ["error_rate", "capped"], "clip"),
-        "types": shares(rows, [*by, "layer"], "type", TYPES, "clip"),
-        "emergence": pd.DataFrame(emergence, columns=[*by, *ESTIMATE]),
-        "claims": claims_table(tested),
-        "examples": sample_examples(shown, examples),
+    return depth_tables(scores, _quality(errors)) | {
+        "errors": errors[errors["lens"] == RAW].drop(columns="lens"),
+        "types": shares(raw, [*BY, "layer"], "type", TYPES, "clip"),
+        "emergence": pd.DataFrame(emergence, columns=[*BY, *ESTIMATE]),
+        "tuned": errors[was_tuned],
+        "fits": fits_table(fits),
+        "claims": claims_table(speech_claims(scores)),
+        "examples": sample_examples(_examples(scores, right), examples),
     }
 
 
-def emergence_draws(rows: pd.DataFrame) -> np.ndarray:
-    """The first layer to close half the gap from an error rate of 1 to the top layer's.
-
-    Undefined where the top layer gets nothing right.
-    """
-    capped = rows.pivot(index="clip", columns="layer", values="capped")
-    errors = mean_draws(capped, capped.index)
-    closed = errors <= (1 + errors[:, -1:]) / 2
-    return np.where(errors[:, -1] < 1, capped.columns.to_numpy()[closed.argmax(1)], np.nan)
+def _pooled(scores: pd.DataFrame) -> pd.DataFrame:
+    """All languages as one. English into English is no translation, so it stays out."""
+    rows = scores[(scores["task"] == "transcribe") | (scores["language"] != "en")]
+    metrics = rows.groupby(["model", "task"])["metric"]
+    names = metrics.transform(lambda own: " and ".join(sorted(set(own), reverse=True)))
+    return rows.assign(language=POOLED, metric=names)
 
 
-def _claims(scores: pd.DataFrame) -> Iterator[Quantity]:
-    translated = scores[(scores["task"] == "translate") & (scores["language"] != "en")]
-    transcribed = scores[scores["task"] == "transcribe"]
-    if n := translated["clip"].nunique():
-        same_clips = transcribed[transcribed["clip"].isin(translated["clip"])]
-        later = emergence_draws(translated) - emergence_draws(same_clips)
-        yield quantity(
-            "D9", "layer at which translation emerges minus transcription's", later, n, ">", 0
-        )
+def _quality(errors: pd.DataFrame) -> pd.DataFrame:
+    rows = errors[errors["measure"] == "capped"]
+    dataset = rows["language"] + ", " + rows["task"]
+    return rows.assign(dataset=dataset, measure=rows["metric"] + ", capped at 1")
 
-    early = transcribed[transcribed["layer"] <= transcribed["layer"].max() / 4]
-    silent = mean_draws(early["type"].isin([EMPTY, ONE_WORD]), early["clip"])
-    name = "empty or one-word transcriptions in the first quarter of layers"
-    yield quantity("D10", name, silent, early["clip"].nunique(), ">", 0.5)
+
+def _examples(scores: pd.DataFrame, right: float) -> pd.DataFrame:
+    return scores.assign(
+        prompt=scores["path"],
+        name=scores["path"],
+        right=at_top_layer(scores, "correct", ["model", "lens", "task", "clip"]),
+        label=scores["type"],
+        score=scores["error_rate"],
+        rule=scores["metric"] + f" of {right:g} or less",
+    )

@@ -16,5 +16,7 @@ def corpus_draws(rows: pd.DataFrame, name: str) -> np.ndarray:
 
 def pairs_to_align(scores: pd.DataFrame, min_bleu: float) -> pd.DataFrame:
     """The layers good enough to parse, as item, layer, source, output and reference."""
+    if scores.empty:
+        return pd.DataFrame(columns=["item", "layer", "source", "output", "reference"])
     good = scores.groupby("layer").filter(lambda rows: corpus_draws(rows, "bleu")[0] > min_bleu)
     return good[["item", "layer", "source", "output", "reference"]].sort_values(["item", "layer"])

@@ -4,24 +4,26 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from twinlens.datasets import flores
 from twinlens.datasets.sources import Sources
 from twinlens.errors import TwinlensError
 from twinlens.studies.settings import (
+    Beams,
     Direction,
     Directions,
     Language,
     Languages,
-    ModelSettings,
     Name,
+    NewTokens,
     RunSettings,
     Section,
+    Tunable,
     UpToBillion,
-    UpToMillion,
-    UpToThousand,
 )
 from twinlens.studies.study import Files, Study, existing
+from twinlens.studies.translation.sentences import read_pairs
 from twinlens.studies.translation.tools import check_comet, check_comet_model, check_parsers
 from twinlens.text.languages import language_code
 
@@ -29,15 +31,16 @@ from twinlens.text.languages import language_code
 class ParallelFile(Section):
     path: str
     direction: Direction
+    columns: dict[Literal["source", "reference"], str] = {}
 
 
-class TranslationSettings(ModelSettings):
+class TranslationSettings(Tunable):
     directions: Directions = []
     files: dict[Name, ParallelFile] = {}
     low_resource: Languages = ["xh", "zu"]
     sentences: UpToBillion = 1012
-    max_new_tokens: UpToMillion = 128
-    num_beams: UpToThousand = 1
+    max_new_tokens: NewTokens = 128
+    num_beams: Beams = 1
     comet: bool = False
     comet_model: str = "Unbabel/wmt22-comet-da"
     ted: bool = False
@@ -79,6 +82,18 @@ class Translation(Study):
             return {"own": existing(own.path)}
         return {"flores": [self._flores(side) for side in self.directions[name].split("-")]}
 
+    def columns(self, name: str) -> dict[str, str]:
+        """What a user's table calls `source` and `reference`."""
+        return self.settings.files[name].columns if name in self.settings.files else {}
+
+    def fit_sentences(self, name: str) -> Files:
+        """The packaged samples are too few to fit on, so WordNet's English examples join them."""
+        files = self.sentences(name)
+        is_sample = "flores" in files and self.sources.is_sample("flores")
+        if is_sample and self.sources.is_sample("wordnet") and _codes(name)[0] == "en":
+            return files | {"wordnet": self.sources.english_wordnet()}
+        return files
+
     def takes_ted(self, name: str) -> bool:
         """ΔTED is for high-resource pairs, with a parser for both sides."""
         parsed = self.settings.parsers.keys() - set(self.settings.low_resource)
@@ -89,6 +104,12 @@ class Translation(Study):
 
     def data_files(self) -> list[Files]:
         return [self.sentences(name) for name in self.directions]
+
+    def datasets(self) -> list[str]:
+        borrows = self.settings.tuned and any(
+            "wordnet" in self.fit_sentences(name) for name in self.directions
+        )
+        return ["flores"] * bool(self.settings.directions) + ["wordnet"] * borrows
 
     def models(self) -> list[str]:
         aligners = [self.settings.aligner] if self.settings.ted else []
@@ -101,8 +122,23 @@ class Translation(Study):
     def check(self) -> None:
         if not self.pairs():
             raise TwinlensError("translation has nothing to run. Give it languages or `files`.")
+        for name, file in self.settings.files.items():
+            read_pairs(self.sentences(name), file.direction, file.columns)
 
-    def check_tools(self, rules: set[str], environments: Path | None) -> None:
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if not self.settings.comet:
+            idle["comet_model"] = "`translation.comet` is off"
+        if not self.settings.ted:
+            idle |= dict.fromkeys(
+                ("ted_min_bleu", "aligner", "parsers"), "`translation.ted` is off"
+            )
+        return idle
+
+    def check_tools(self, rules: set[str] | None, environments: Path | None) -> None:
+        if rules is None:
+            rules = {"score_comet", "fetch_comet"} if self.settings.comet else set()
+            rules |= {"score_ted"} if self.settings.ted else set()
         if "score_comet" in rules and not environments:
             check_comet()
         if "fetch_comet" in rules:

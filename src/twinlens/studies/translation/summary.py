@@ -1,96 +1,108 @@
-"""Translation quality by layer, direction and resource level, and claims D7 and D8."""
+"""Translation quality by layer, direction and resource level."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sacrebleu.metrics import CHRF
 
-from twinlens.metrics.bootstrap import interval, mean_draws, ratio
-from twinlens.metrics.overlap import corpus_scores
+from twinlens.metrics.bootstrap import interval, mean_draws, unpaired
+from twinlens.metrics.named import METRICS
+from twinlens.studies.depth import depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
-from twinlens.studies.quantities import Quantity, claims_table, quantity
+from twinlens.studies.fitting import RAW, fits_table
+from twinlens.studies.quantities import Quantity, claims_table
+from twinlens.studies.translation.claims import (
+    FROM_LOW,
+    HIGH,
+    INTO_LOW,
+    mean_of,
+    translation_claims,
+)
 from twinlens.studies.translation.corpus import corpus_draws
 from twinlens.text.languages import language_code
 
-HIGH, FROM_LOW, INTO_LOW = "high-resource", "from low-resource", "into low-resource"
-KEY = ["model", "dataset", "item", "layer"]
+KEY = ["model", "dataset", "lens", "item", "layer"]
 OPTIONAL = {"comet": "COMET", "delta_ted": "ΔTED"}
-RIGHT_CHRF = 50  # only for the explorer's filter
+FLORES = ""  # as a corpus. Each of the user's files is another, named after its dataset.
+CHRF = METRICS["chrF"]
 
 
 def summarise(
     scores: pd.DataFrame,
     comet: pd.DataFrame,
     ted: pd.DataFrame,
+    fits: pd.DataFrame,
     low_resource: list[str],
+    own_files: list[str],
     enabled: dict[str, bool],
     examples: int,
 ) -> dict[str, pd.DataFrame]:
+    """The paper's tables hold the raw lens alone. `tuned` sets both lenses side by side."""
     for optional in (comet, ted):
         if len(optional):
             scores = scores.merge(optional, on=KEY, how="left", validate="one_to_one")
-    into, out_of = (
-        scores[f"{side}_language"].map(language_code).isin(low_resource)
-        for side in ("target", "source")
-    )
-    scores = scores.assign(resource=np.select([into, out_of], [INTO_LOW, FROM_LOW], HIGH))
+    scores = _described(scores, low_resource, own_files)
     draws = pd.DataFrame(_draws(scores))
-    levels = draws.groupby(["model", "resource", "layer", "measure"], sort=False, as_index=False)
-    levels = levels.agg(draws=("draws", _mean), n=("n", "sum"), directions=("dataset", "size"))
-    tested = (
-        (model, ", ".join(own["dataset"].unique()), _claims(own, draws[draws["model"] == model]))
-        for model, own in scores.groupby("model", sort=False)
-    )
+    quality, is_raw = _intervals(draws), draws["lens"] == RAW
+    was_tuned = quality.groupby(["model", "dataset"])["lens"].transform("nunique") == 2
+    by_level = draws[is_raw].groupby(["model", "resource", "layer", "measure"], sort=False)
+    levels = by_level.agg(draws=("draws", mean_of), n=("n", "sum"), directions=("dataset", "size"))
     status = [
         {"metric": name, "status": _status(column, enabled[column], set(draws["measure"]))}
         for column, name in OPTIONAL.items()
     ]
-    return {
-        "quality": _intervals(draws),
-        "levels": _intervals(levels),
+    chrf = quality[quality["measure"] == "chrf"].assign(measure=CHRF.name)
+    return depth_tables(scores, chrf) | {
+        "quality": quality[is_raw].drop(columns="lens"),
+        "levels": _intervals(levels.reset_index()),
         "metrics": pd.DataFrame(status),
-        "claims": claims_table(tested),
+        "tuned": quality[was_tuned],
+        "fits": fits_table(fits),
+        "claims": claims_table(_tests(scores, draws, enabled["delta_ted"])),
         "examples": sample_examples(_examples(scores), examples),
     }
 
 
-def _draws(scores: pd.DataFrame) -> Iterator[dict]:
-    by = ["model", "dataset", "resource", "layer"]
-    for key, rows in scores.groupby(by, sort=False):
-        where = dict(zip(by, key, strict=True), n=len(rows))
-        for name in ("bleu", "chrf"):
-            signature = rows[f"{name}_signature"].iloc[0]
-            yield where | {
-                "measure": name,
-                "draws": corpus_draws(rows, name),
-                "signature": signature,
-            }
+def _described(scores: pd.DataFrame, low_resource: list[str], own_files: list[str]) -> pd.DataFrame:
+    into, out_of = (
+        scores[f"{side}_language"].map(language_code).isin(low_resource)
+        for side in ("target", "source")
+    )
+    corpus = scores["dataset"].where(scores["dataset"].isin(own_files), FLORES)
+    chrf = CHRF.own_scores(np.stack(scores["chrf_statistics"].tolist()))
+    return scores.assign(
+        resource=np.select([into, out_of], [INTO_LOW, FROM_LOW], HIGH),
+        corpus=corpus,
+        sentence=scores.groupby([corpus, "item"]).ngroup(),
+        score=chrf,
+        correct=CHRF.is_right(chrf),
+    )
+
+
+def _draws(scores: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    by = ["lens", "model", "dataset", "resource", "layer"]
+    for (corpus, *key), rows in scores.groupby(["corpus", *by], sort=False):
+        found = {name: corpus_draws(rows, name) for name in ("bleu", "chrf")}
         for name in ("delta_rep", *OPTIONAL):
             if name in rows and rows[name].notna().any():
-                yield where | {"measure": name, "draws": mean_draws(rows[name], rows["item"])}
+                found[name] = mean_draws(rows[name], rows["item"])
+        for name, draws in found.items():
+            yield dict(zip(by, key, strict=True)) | {
+                "n": len(rows),
+                "measure": name,
+                "draws": draws if corpus == FLORES else unpaired(draws, corpus),
+                "signature": rows.iloc[0].get(f"{name}_signature"),
+            }
 
 
-def _claims(scores: pd.DataFrame, draws: pd.DataFrame) -> Iterator[Quantity]:
-    top, n = scores["layer"].max(), len(scores[scores["layer"] == 0])
-    bleu = draws[draws["measure"] == "bleu"]
-    if (low := bleu["resource"] == INTO_LOW).any() and not low.all():
-        others, into_low = (
-            ratio(*(_mean(own.loc[own["layer"] == layer, "draws"]) for layer in (top // 2, top)))
-            for own in (bleu[~low], bleu[low])
-        )
-        name = "middle layer's BLEU as a share of the top's: others minus into low-resource"
-        yield quantity("D7", name, others - into_low, n, ">", 0)
-
-    early = scores["layer"] <= top / 2
-    first, second = (
-        mean_draws(scores["delta_rep"].where(half), scores["item"]) for half in (early, ~early)
-    )
-    yield quantity("D8", "ΔREP, first half of layers minus second", first - second, n, ">", 0)
-    ted = scores.reindex(columns=["dataset", "item", "delta_ted"]).dropna()
-    parsed = len(ted.drop_duplicates(["dataset", "item"]))
-    name = "ΔTED" if parsed else "ΔTED (not measured)"
-    yield quantity("D8", name, mean_draws(ted["delta_ted"], ted["item"]), parsed, "<", 0)
+def _tests(
+    scores: pd.DataFrame, draws: pd.DataFrame, ted_is_on: bool
+) -> Iterator[tuple[str, str, list[Quantity]]]:
+    for (model, lens), rows in scores.groupby(["model", "lens"], sort=False):
+        own = draws[(draws["model"] == model) & (draws["lens"] == lens)]
+        tested = [row | {"lens": lens} for row in translation_claims(rows, own, ted_is_on)]
+        yield model, ", ".join(rows["dataset"].unique()), tested
 
 
 def _status(column: str, enabled: bool, measured: set[str]) -> str:
@@ -100,13 +112,10 @@ def _status(column: str, enabled: bool, measured: set[str]) -> str:
 
 
 def _examples(scores: pd.DataFrame) -> pd.DataFrame:
-    chrf = corpus_scores(CHRF(), np.stack(scores["chrf_statistics"].tolist()))
-    rows = scores.assign(prompt=scores["source"], label="", good=chrf >= RIGHT_CHRF)
-    return rows.assign(right=at_top_layer(rows, "good", ["model", "dataset", "item"]))
-
-
-def _mean(draws: pd.Series) -> np.ndarray:
-    return np.mean(draws.tolist(), axis=0)
+    right = at_top_layer(scores, "correct", ["model", "dataset", "lens", "item"])
+    return scores.assign(
+        name=scores["source"], label="", right=right, metric=CHRF.name, rule=CHRF.rule()
+    )
 
 
 def _intervals(draws: pd.DataFrame) -> pd.DataFrame:

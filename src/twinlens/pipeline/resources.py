@@ -1,0 +1,41 @@
+"""What a job asks the scheduler for. Memory and time follow the model, and grow with each retry."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from twinlens.studies.settings import Model, RunSettings
+
+WORKING_GB = 5  # Python, torch and a batch, beside the weights
+OVERHEAD = 1.3
+
+
+def weights_gb(model: Model) -> float:
+    return model.parameters * (2 if model.dtype in ("bfloat16", "float16") else 4)
+
+
+def memory_gb(config: RunSettings, weights: float) -> float:
+    return OVERHEAD * weights + WORKING_GB + (config.memory_gb or 0)
+
+
+def gpu_count(config: RunSettings, weights: float) -> int:
+    return math.ceil(OVERHEAD * weights / config.gpu_memory_gb)
+
+
+def for_model(
+    config: RunSettings, weights: Callable[[Any], float], hours: float, on_gpu: bool
+) -> dict[str, Any]:
+    """`weights` gives the model's gigabytes from a job's wildcards."""
+    return {
+        "gpu": lambda wildcards: gpu_count(config, weights(wildcards)) if on_gpu else 0,
+        "mem_mb": _growing(lambda wildcards: 1000 * memory_gb(config, weights(wildcards))),
+        "runtime": _growing(lambda wildcards: 60 * hours * (1 + weights(wildcards) / 20)),
+    }
+
+
+def for_analysis(memory_gb: float = 8) -> dict[str, Any]:
+    return {"mem_mb": _growing(lambda _: 1000 * memory_gb), "runtime": _growing(lambda _: 120)}
+
+
+def _growing(first_try: Callable[[Any], float]) -> Callable[[Any, int], int]:
+    return lambda wildcards, attempt: round(first_try(wildcards) * (1 + attempt) / 2)
