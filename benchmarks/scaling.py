@@ -12,7 +12,7 @@ from benchmarks.measure import timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
 from twinlens import decoder_lens
 from twinlens.io.tables import table_writer
-from twinlens.lenses.ffn.families import family_of
+from twinlens.lenses.ffn.parts.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.studies.ffn.extraction import extract
 

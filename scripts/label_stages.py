@@ -1,7 +1,6 @@
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.judging import judge
-from twinlens.studies.ffn.labelling import label_stages
-from twinlens.studies.ffn.variants import LENS
+from twinlens.studies.ffn.labelling import label_stages, lens_table
 
 with current_job() as job:
     items, readings = judge(job.read("item_list"), job.read("answers")), job.read("readings")
@@ -9,8 +8,6 @@ with current_job() as job:
         "layers", ["item", "layer", "attention", "contribution", "centred_contribution"]
     )
     rule = job.params.min_votes, job.params.seed
-    tokens = readings[readings["reading"] == LENS].drop(columns="reading")
-    lens = layers.merge(tokens, on=["item", "layer"], validate="one_to_one")
     job.write("judged", items)
-    job.write("lens", lens.sort_values(["item", "layer"]))
+    job.write("lens", lens_table(items, layers, readings, job.params.reading))
     job.write("stages", label_stages(items, layers, readings, job.read("lexicon"), *rule))

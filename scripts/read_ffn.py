@@ -1,5 +1,5 @@
 from twinlens.io.tables import read_batches
-from twinlens.lenses.ffn.families import family_of
+from twinlens.lenses.ffn.parts.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.judging import judge
@@ -12,10 +12,10 @@ with (
     job.writer("subspaces") as add_subspaces,
 ):
     if len(answers := job.read("answers")):
-        correct = set(judge(job.read("item_list"), answers).query("correct")["item"])
+        judged = judge(job.read("item_list"), answers)
         depth = model.config.get_text_config().num_hidden_layers
         batches = read_batches(job.input.layers, ITEMS_AT_ONCE * depth)
         options = job.params.lens | {"seed": job.params.seed}
-        for readings, subspaces in read_layers(model, tokenizer, batches, correct, **options):
+        for readings, subspaces in read_layers(model, tokenizer, batches, judged, **options):
             add_readings(readings)
             add_subspaces(subspaces)

@@ -17,6 +17,7 @@ LLAMA = {
     "num_key_value_heads": 2,
 }
 GEMMA = LLAMA | {"head_dim": 8, "sliding_window": 20, "query_pre_attn_scalar": 8}
+SPARSE = LLAMA | {"intermediate_size": 12, "num_experts_per_tok": 2}
 GPT2 = {"n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": 128}
 PLAIN = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
 
@@ -50,6 +51,15 @@ DECODERS = {
     "falcon": PLAIN,
     "falcon/new": PLAIN | {"new_decoder_architecture": True, "num_kv_heads": 2},
     "opt": PLAIN | {"ffn_dim": 48, "word_embed_proj_dim": 32},
+    "mixtral": SPARSE | {"num_local_experts": 4},
+    "granitemoe": SPARSE
+    | {"num_local_experts": 4, "residual_multiplier": 0.4, "logits_scaling": 3.0},
+    "gpt_oss": SPARSE | {"num_local_experts": 4, "head_dim": 8, "sliding_window": 20},
+    "olmoe": SPARSE | {"num_experts": 4},
+    "qwen3_moe": SPARSE | {"num_experts": 4, "moe_intermediate_size": 12, "head_dim": 8},
+    "qwen2_moe": LLAMA
+    | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+    | {"shared_expert_intermediate_size": 48, "mlp_only_layers": [1]},
 }
 
 T5 = {"d_model": 32, "d_kv": 4, "d_ff": 48, "num_layers": 3, "num_heads": 4}
@@ -70,6 +80,16 @@ ENCODER_DECODERS = {
         BART | {"max_position_embeddings": 256},
     ),
 }
+PRE_NORM_ENCODER_DECODERS = [
+    "t5",
+    "t5/flan",
+    "mt5",
+    "umt5",
+    "m2m_100",
+    "mbart",
+    "pegasus",
+    "blenderbot",
+]
 NLLB_TAGS = [
     "eng_Latn",
     "fra_Latn",

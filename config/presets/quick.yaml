@@ -10,6 +10,7 @@ ffn:
   items: 48
   shot_sets: 2
   max_new_tokens: 6
+  effect_stride: 8
 
 capitals:
   models: [flan-t5-small]

@@ -2,19 +2,23 @@
 
 import numpy as np
 import pandas as pd
+import plain_ffn
 import pytest
 import tiny
 import torch
 
-from twinlens import TwinlensError, ffn_lens
+from twinlens import TwinlensError, TwinlensWarning, ffn_lens
 from twinlens.lenses.ffn.stage_names import LATENT, MAIN_STAGES, SEMANTIC
 from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.ablation import ablate
+from twinlens.studies.ffn.comparison import compare_readings, compared_items
+from twinlens.studies.ffn.comparison_summary import readings_table
 from twinlens.studies.ffn.extraction import extract
 from twinlens.studies.ffn.figures import draw
-from twinlens.studies.ffn.items import muse_entries, own_entries, prompted_items
+from twinlens.studies.ffn.items import muse_entries, prompted_items
 from twinlens.studies.ffn.judging import judge
-from twinlens.studies.ffn.labelling import label_stages
+from twinlens.studies.ffn.labelling import label_compared, label_stages
+from twinlens.studies.ffn.own_words import check_own_words, own_entries
 from twinlens.studies.ffn.readings import read_layers
 from twinlens.studies.ffn.summary import summarise_runs
 from twinlens.studies.ffn.tables import Results
@@ -32,9 +36,15 @@ def entries(words):
     )
 
 
-@pytest.fixture(scope="module")
-def study():
-    pair = tiny.decoder("llama", num_hidden_layers=6)
+LEXICON = pd.DataFrame(
+    [["sense", "en", "aaa", "1-n"]], columns=["relation", "language", "word", "other"]
+)
+SETTINGS = {"k": 4, "keys": "gate", "top": 5, "seed": 0}
+
+
+@pytest.fixture(scope="module", params=["gemma2", "qwen2_moe"])
+def study(request):
+    pair = tiny.decoder(request.param, num_hidden_layers=6)
     items = prompted_items(
         entries([letter * 3 for letter in "abcdefghijkl"]), "translation", "es", 12, 1, 2, 0
     )
@@ -43,9 +53,7 @@ def study():
     answers, layers = (pd.concat(part, ignore_index=True) for part in zip(*batches, strict=True))
     judged = judge(items, answers).assign(correct=lambda rows: rows["item"] < 9)
     with torch.no_grad():
-        [(readings, subspaces)] = read_layers(
-            *pair, [layers], set(range(9)), k=4, keys="gate", top=5, seed=0
-        )
+        [(readings, subspaces)] = read_layers(*pair, [layers], judged, **SETTINGS)
     return pair, judged, layers, readings, subspaces
 
 
@@ -66,6 +74,7 @@ def harm(study, staged):
     [
         (variants.LENS, {"k": 4}),
         (variants.DOUBLE_K, {"k": 8}),
+        (variants.ERASURE, {"k": 4, "reading": "erasure"}),
         ("keys=raw", {"k": 4, "keys": "raw"}),
     ],
 )
@@ -74,15 +83,97 @@ def test_readings_from_storage_equal_the_library(study, reading, options):
     direct = ffn_lens(pair, judged["prompt"], **options)
     both = readings[readings["reading"] == reading].merge(direct, on=["item", "layer"])
     assert len(both) > 20
-    assert both["tokens_x"].tolist() == both["tokens_y"].tolist()
+    for column in ("tokens", "units"):
+        assert both[f"{column}_x"].tolist() == both[f"{column}_y"].tolist()
+
+
+def test_stored_parts_sum_to_the_logit(study):
+    _, judged, layers, _, _ = study
+    by_layers = layers.groupby("item")[["attention", "contribution"]].sum().sum(axis=1)
+    total = judged["embedding"] + judged["bias"] + by_layers
+    assert total.tolist() == pytest.approx(judged["logit"].tolist(), abs=1e-3)
+
+
+def test_twice_k_is_never_cut_in_silence(study):
+    pair, judged, layers, _, _ = study
+    with torch.no_grad(), pytest.warns(TwinlensWarning, match="Twice k is 18"):
+        [(readings, _)] = read_layers(*pair, [layers], judged, **SETTINGS | {"k": 9})
+    assert variants.DOUBLE_K not in set(readings["reading"])
+
+
+@pytest.fixture(scope="module")
+def compared(study):
+    pair, judged, layers, _, _ = study
+    with torch.no_grad():
+        rows = compare_readings(*pair, compared_items(judged, 4, 0), layers, **SETTINGS)
+    return label_compared(rows, judged, layers, LEXICON, 1)
+
+
+def test_faithfulness_matches_its_definitions(study, compared):
+    (model, tokenizer), judged = study[:2]
+    other, item = compared_items(judged, 4, 0).iloc[:2].to_dict("records")
+    ids = tokenizer(item["prompt"])["input_ids"]
+    seen = plain_ffn.Pass(model, ids)
+    layer = seen.layers[4]
+    elsewhere = plain_ffn.Pass(model, tokenizer(other["prompt"])["input_ids"]).layers[4].residual
+    direction = seen.direction(item["target"], centre=True)
+    units, _ = layer.critical(direction, 4)
+
+    def push(residual):
+        return layer.push(units, direction, residual).item()
+
+    rows = compared[(compared["item"] == item["item"]) & (compared["layer"] == 4)]
+    assert len(rows) == 8
+    for row in rows.itertuples():
+        directions = seen.token_directions[row.token_ids].T
+        on_tokens = directions @ torch.linalg.pinv(directions)
+        erased = layer.residual - on_tokens @ layer.residual
+        copied = elsewhere + on_tokens @ (layer.residual - elsewhere)
+
+        def erase(_, inputs, erased=erased):
+            return torch.cat([inputs[0][:, :-1], erased[None, None]], 1)
+
+        with layer.norm.module.register_forward_pre_hook(erase):
+            after = plain_ffn.logits_of(seen.model, ids)[-1]
+        effect = (seen.logits.log_softmax(0) - after.log_softmax(0))[item["target"]].item()
+        expected = [push(layer.residual) - push(erased), push(copied) - push(elsewhere), effect]
+        assert [row.push_lost, row.push_carried, row.effect] == pytest.approx(expected, abs=2e-3)
+        assert row.gap == pytest.approx(push(layer.residual) - push(elsewhere), abs=2e-3)
+
+    tokens = compared[compared["layer"] == 4].set_index(["item", "reading", "control"])["token_ids"]
+    shuffled = tokens[item["item"], variants.ERASURE, variants.OTHER_ITEM]
+    assert shuffled == tokens[other["item"], variants.ERASURE, variants.NO_CONTROL]
+    assert tokens[item["item"], variants.ERASURE, variants.NO_CONTROL] == (
+        seen.erasure(layer, units, direction).topk(5).indices.tolist()
+    )
+
+
+def test_a_stride_measures_the_same_effects_in_fewer_layers(study, compared):
+    pair, judged, layers, _, _ = study
+    with torch.no_grad():
+        ring = compared_items(judged, 4, 0)
+        effects = compare_readings(*pair, ring, layers, **SETTINGS, effect_stride=3)["effect"]
+    assert effects.notna().mean() == pytest.approx(1 / 3)
+    assert effects.dropna().tolist() == pytest.approx(
+        list(compared["effect"][effects.notna()]), abs=1e-4
+    )
+
+
+def test_the_table_of_readings_divides_sums(compared):
+    rows = compared.assign(stage=SEMANTIC, push=compared["item"] + 1.0, push_lost=0.5)
+    rows.loc[rows["reading"] == variants.LOGIT_LENS, ["stage", "push_lost"]] = LATENT, 0.25
+    table = readings_table(rows).set_index(["reading", "control", "measure"]).sort_index()
+    erasure, whole = table.loc[variants.ERASURE], rows["push"].mean()
+    assert erasure.loc[(variants.NO_CONTROL, "push lost"), "value"] == pytest.approx(0.5 / whole)
+    lead = erasure.loc["minus the logit lens", "value"]
+    assert lead[["push lost", SEMANTIC]].tolist() == pytest.approx([0.25 / whole, 1])
+    assert erasure.loc[(variants.NO_CONTROL, SEMANTIC), "low"] == pytest.approx(0.025**0.25)
 
 
 def test_labels_cover_every_reading_of_the_helpful_layers(study):
     _, judged, layers, readings, _ = study
-    lexicon = pd.DataFrame(
-        [["sense", "en", "aaa", "1-n"]], columns=["relation", "language", "word", "other"]
-    )
-    counts = label_stages(judged, layers, readings, lexicon, 1, 0)["reading"].value_counts()
+    counts = label_stages(judged, layers, readings, LEXICON, 1, 0)["reading"].value_counts()
+    assert counts.pop(variants.ERASURE) == (layers["centred_contribution"] > 0).sum()
     helpful = layers[layers["contribution"] > 0]
     assert counts[[variants.LENS, variants.BLIND]].tolist() == [len(helpful)] * 2
     assert set(counts.drop([variants.LENS, variants.BLIND])) == {(helpful["item"] < 9).sum()}
@@ -100,14 +191,39 @@ def test_ablating_critical_units_removes_more_than_random_ones(harm, staged):
     assert row["direct_logit"].item() == pytest.approx(sum(values[:4].sum() for values in stored))
 
 
-def test_the_summary_and_its_figures(study, staged, harm, tmp_path):
+def test_the_matched_run_ablates_as_many_layers_of_each_stage(study, staged):
+    pair, judged = study[:2]
+    uneven = staged.query("item == 0").assign(stage=[LATENT] * 4 + list(MAIN_STAGES[1:]))
+    with torch.no_grad():
+        rows = ablate(*pair, judged, uneven, 4, 0).set_index(["condition", "stage"]).sort_index()
+    assert rows.loc[variants.CRITICAL, "layers"][list(MAIN_STAGES)].tolist() == [4, 1, 1]
+    assert rows.loc[variants.MATCHED, "layers"].tolist() == [1, 1, 1]
+
+    table = ffn_lens(pair, judged.loc[0, "prompt"], k=4)
+    matched = rows.loc[variants.MATCHED, LATENT]
+    pushes = table["unit_contributions"].map(sum)
+    [layer] = table[np.isclose(pushes, matched["direct_logit"], atol=1e-4)].to_dict("records")
+    pairs = zip(layer.get("experts", [-1] * 4), layer["units"], strict=True)
+    ids = pair[1](judged.loc[0, "prompt"])["input_ids"]
+    before, after = (
+        plain_ffn.ablated_logits(pair[0], ids, units).softmax(0)[layer["target"]].item()
+        for units in ([], [(layer["layer"], -1, *unit) for unit in pairs])
+    )
+    assert layer["layer"] < 4
+    assert matched["probability_drop"] == pytest.approx(before - after, abs=1e-4)
+    assert matched["log_perplexity_rise"] == pytest.approx(np.log(before / after), abs=1e-3)
+
+
+def test_the_summary_and_its_figures(study, staged, harm, compared, tmp_path):
     _, judged, layers, readings, subspaces = study
     names = [*readings["reading"].unique(), variants.SHUFFLED, variants.BLIND]
     stages = staged[["item", "layer", "stage"]].merge(pd.DataFrame({"reading": names}), how="cross")
     stages.loc[stages["reading"] == variants.SHUFFLED, "stage"] = LATENT
-    lens = layers.merge(readings[readings["reading"] == variants.LENS]).drop(columns="reading")
     results = Results(
-        *(table.assign(dataset="words") for table in (judged, lens, stages, subspaces, harm))
+        *(
+            table.assign(dataset="words")
+            for table in (judged, layers, stages, subspaces, harm, readings, compared)
+        )
     )
     tables = summarise_runs({("tiny", "words"): results}, 4, 0, 20)
 
@@ -117,8 +233,8 @@ def test_the_summary_and_its_figures(study, staged, harm, tmp_path):
         layers["contribution"].sum() / judged["logit"].sum()
     )
     claims = tables["claims"].groupby("id")["value"].agg(list)
-    assert claims["F2"] == pytest.approx([2, 2, 1 / 3, 1 / 3, 0])
-    assert claims["F7"] == [0, 0, 0, 0]
+    assert claims["F2"] == pytest.approx([2, 2, 1 / 3, 1 / 3, 0, 0, 0])
+    assert set(tables["examples"]["reading"]) == {"span", "erasure"}
     counts = tables["stage_counts"].set_index(["reading", "stage", "measure"])
     assert counts.loc[(variants.LENS, SEMANTIC, "mean_layer"), ["value", "n"]].tolist() == [2.5, 9]
     save_figures(draw, tables, tmp_path, "colorblind", 30)
@@ -130,11 +246,11 @@ def test_lambda_is_chosen_on_other_items_and_helps_when_the_flag_does():
     correct = rng.random(300) < 0.5
     noise = {name: 1 + rng.random(300) for name in ("entropy", "margin", "top_probability")}
     items = pd.DataFrame({"source": range(300), "correct": correct, "unmapped": ~correct, **noise})
-    table = uncertainty(items, 100, 0).set_index("method")
+    table = uncertainty(items, 100, 0)[0].set_index("method")
     assert set(table["n"]) == {200}
     assert table.loc["hybrid", ["value", "lambda"]].tolist() == [1, 1]
     assert table.loc["hybrid minus entropy", "low"] > 0.3
-    undefined = uncertainty(items.assign(correct=True), 100, 0)
+    undefined, _ = uncertainty(items.assign(correct=True), 100, 0)
     assert undefined["value"].isna().all()
     assert set(undefined["note"]) == {"AUROC is undefined: every answer is right"}
 
@@ -183,6 +299,53 @@ def test_a_users_word_list(tmp_path):
         ["null", ["nulo", "NA"]],
         ["nan", ["abuela"]],
     ]
+
+
+def test_each_entry_leads_back_to_its_rows_and_keeps_the_other_columns(tmp_path):
+    path = tmp_path / "words.csv"
+    path.write_text("Word,Spanish,level,task\ndog,perro,A1,x\n\ncat,gato,A2,y\ndog,can,C1,z\n")
+    with pytest.raises(TwinlensError, match="'source'.*'Word', 'Spanish'"):
+        check_own_words(path, "translation")
+    words = own_entries(path, "translation", {"source": "Word", "answer": "Spanish"})
+    items = prompted_items(words, "translation", "es", 2, 1, 1, 0).sort_values("row")
+    assert items[["source", "row", "rows", "level", "input_task"]].to_numpy().tolist() == [
+        ["dog", 2, [2, 5], "A1", "x"],
+        ["cat", 4, [4], "A2", "y"],
+    ]
+
+
+def test_doubtful_clues_are_warned_of_by_row(tmp_path):
+    path = tmp_path / "cloze.csv"
+    rows = [
+        "dog,perro,A ___ barks",
+        "cat,gato,It purrs",
+        "ox,buey,The Ox is a ___",
+        "ant,a,pants ___",
+    ]
+    path.write_text("\n".join(["source,answer,clue", *rows]))
+    with pytest.warns(TwinlensWarning, match="no effect without `task: cloze`"):
+        check_own_words(path, "translation")
+    with pytest.warns(TwinlensWarning) as caught:
+        check_own_words(path, "cloze")
+    assert [str(warning.message).split(": ")[1] for warning in caught] == [
+        "the clue has no blank in row 3.",
+        "the clue holds its own word or answer in row 4.",
+    ]
+
+
+def test_a_prompt_of_the_users_in_a_chat():
+    model, tokenizer = tiny.decoder("llama")
+    tokenizer.chat_template = "{% for m in messages %}[{{ m.role }}]{{ m.content }};{% endfor %}"
+    question = "{source} in {language}: "
+    items = prompted_items(entries(["one", "two"]), "translation", "es", 1, 1, 1, 0, question, True)
+    assert items.loc[0, "prompt"] == "two in Spanish: twoo\none in Spanish:"
+    with torch.no_grad():
+        [(answers, layers)] = extract(model, tokenizer, items, 16, 1)
+    read = f"[user]Complete the last line.\n{items.loc[0, 'prompt']};[assistant]one in Spanish:"
+    assert answers.loc[0, "chat_text"] == read
+    tokenizer = tiny.byte_tokenizer("$A")
+    expected = ffn_lens((model, tokenizer), read)["contribution"]
+    assert layers["contribution"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 def test_the_whole_answer_is_judged_after_folding():

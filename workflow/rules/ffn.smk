@@ -54,6 +54,8 @@ rule sample_words:
         code=plan.code("sample_words"),
         word_set=lambda wildcards: ffn.word_sets[wildcards.dataset],
         sampling=settings.ffn.pick("items", "shots", "shot_sets"),
+        wording=lambda wildcards: ffn.wording(wildcards.dataset),
+        columns=lambda wildcards: ffn.columns(wildcards.dataset),
         vocabulary=settings.ffn.vocabulary,
         seed=settings.seed,
     script:
@@ -79,7 +81,7 @@ rule extract_ffn:
     params:
         **plan.model_params(),
         code=plan.code("extract_ffn"),
-        stored_units=max(256, settings.ffn.k or 0),
+        stored_units=max(256, 2 * (settings.ffn.k or 0)),
         max_new_tokens=settings.ffn.max_new_tokens,
     script:
         "../../scripts/extract_ffn.py"
@@ -114,6 +116,7 @@ rule read_ffn:
 
 rule label_stages:
     input:
+        model=MODEL,
         item_list=rules.sample_words.output.item_list,
         lexicon=rules.build_lexicon.output.lexicon,
         answers=shards_of(rules.extract_ffn.output.answers, "ffn"),
@@ -130,6 +133,7 @@ rule label_stages:
     resources:
         **plan.analysis_resources(4),
     params:
+        **settings.ffn.pick("reading", "k", "keys", "top"),
         code=plan.code("label_stages"),
         min_votes=settings.ffn.min_votes,
         seed=settings.seed,
@@ -163,6 +167,54 @@ rule ablate_ffn:
         "../../scripts/ablate_ffn.py"
 
 
+rule compare_readings:
+    input:
+        model=MODEL,
+        item_list=rules.sample_words.output.item_list,
+        answers=shards_of(rules.extract_ffn.output.answers, "ffn"),
+        layers=shards_of(rules.extract_ffn.output.layers, "ffn"),
+    output:
+        faithfulness=f"{FFN}/faithfulness.parquet",
+    log:
+        plan.log("compare_readings/{model}-{dataset}"),
+    benchmark:
+        plan.benchmark("compare_readings/{model}-{dataset}")
+    conda:
+        plan.env("model")
+    threads: settings.threads
+    resources:
+        **plan.model_resources(),
+    params:
+        **plan.model_params(),
+        code=plan.code("compare_readings"),
+        lens=settings.ffn.pick("k", "keys", "top", "effect_stride"),
+        compared_items=settings.ffn.compared_items,
+        seed=settings.seed,
+    script:
+        "../../scripts/compare_readings.py"
+
+
+rule label_readings:
+    input:
+        faithfulness=rules.compare_readings.output.faithfulness,
+        judged=rules.label_stages.output.judged,
+        lens=rules.label_stages.output.lens,
+        lexicon=rules.build_lexicon.output.lexicon,
+    output:
+        compared=f"{FFN}/compared.parquet",
+    log:
+        plan.log("label_readings/{model}-{dataset}"),
+    conda:
+        plan.env("analysis")
+    resources:
+        **plan.analysis_resources(4),
+    params:
+        code=plan.code("label_readings"),
+        min_votes=settings.ffn.min_votes,
+    script:
+        "../../scripts/label_readings.py"
+
+
 rule summarise_ffn:
     input:
         judged=for_each(rules.label_stages.output.judged, FFN_PAIRS),
@@ -170,6 +222,8 @@ rule summarise_ffn:
         stages=for_each(rules.label_stages.output.stages, FFN_PAIRS),
         subspaces=for_each(shards_of(rules.read_ffn.output.subspaces, "ffn"), FFN_PAIRS),
         ablation=for_each(shards_of(rules.ablate_ffn.output.ablation, "ffn"), FFN_PAIRS),
+        readings=for_each(shards_of(rules.read_ffn.output.readings, "ffn"), FFN_PAIRS),
+        compared=for_each(rules.label_readings.output.compared, FFN_PAIRS),
     output:
         **plan.tables(
             "ffn",
@@ -181,6 +235,7 @@ rule summarise_ffn:
             "adjacent",
             "ablation",
             "uncertainty",
+            "readings",
         ),
     log:
         plan.log("summarise_ffn"),

@@ -1,10 +1,12 @@
 """Places in a model whose activations can be read or changed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 # It is shown the activations. A tensor that it returns takes their place.
@@ -17,18 +19,18 @@ class Site:
 
     module: nn.Module
     side: Literal["input", "output"]
-    index: int = 0  # which of several outputs
+    index: int = 0  # which of several inputs or outputs
     before_hooks: bool = False  # whether to see the activations before the user's hooks do
 
     def visit(self, visitor: Visitor) -> AbstractContextManager[Any]:
         """Within the returned context, call `visitor` on every forward pass."""
 
         def on_input(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            changed = visitor(args[0] if args else kwargs["hidden_states"])
+            changed = visitor(args[self.index] if args else kwargs["hidden_states"])
             if changed is None:
                 return None
             if args:
-                return (changed, *args[1:]), kwargs
+                return (*args[: self.index], changed, *args[self.index + 1 :]), kwargs
             return args, kwargs | {"hidden_states": changed}
 
         def on_output(_: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
@@ -46,8 +48,42 @@ class Site:
         )
 
 
+Visit = tuple[Site, Visitor]
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Some tokens of a batch. Offsets are negative: padding comes first, so -1 is the last."""
+
+    batch_size: int
+    items: Tensor
+    offsets: Tensor
+
+    def read(self, activations: Tensor) -> Tensor:
+        """(positions, width): a float32 copy of the activations at these tokens."""
+        return self._by_item(activations)[self.items, self.offsets].to(torch.float32)
+
+    def changed(self, activations: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """The activations, with `change` applied to those at these tokens."""
+        new = self._by_item(activations).clone()
+        new[self.items, self.offsets] = change(self.read(activations)).to(new)
+        return new.view_as(activations)
+
+    def recorders(self, sites: Mapping[str, Site], seen: dict[str, Tensor]) -> list[Visit]:
+        """Visits that keep each site's activations at these tokens in `seen`."""
+
+        def keep(name: str, activations: Tensor) -> None:
+            seen[name] = self.read(activations)
+
+        return [(site, partial(keep, name)) for name, site in sites.items()]
+
+    def _by_item(self, activations: Tensor) -> Tensor:
+        """Some modules see a batch as one long row of tokens."""
+        return activations.reshape(self.batch_size, -1, activations.shape[-1])
+
+
 @contextmanager
-def visiting(visits: Iterable[tuple[Site, Visitor]]) -> Iterator[None]:
+def visiting(visits: Iterable[Visit]) -> Iterator[None]:
     """Visit many sites at once. Visitors of one site are called in the order given."""
     with ExitStack() as stack:
         for site, visitor in visits:

@@ -30,6 +30,17 @@ def bias_of(layer: Any) -> Tensor:
     return layer.weight.new_zeros(shape_of(layer)[0]) if layer.bias is None else layer.bias
 
 
+def parameter_of(module: Any, name: str) -> Tensor:
+    """A module's own tensor, such as its experts' stacked weights, with any LoRA added to it."""
+    if type(module).__name__ != "ParamWrapper":
+        tensor = getattr(module, name)
+        return tensor if is_plain_weight(tensor) else tensor.dequantize()
+    tensor = parameter_of(module.base_layer, name)
+    if module.parameter_name != name or module.disable_adapters or module.merged:
+        return tensor
+    return tensor + sum(module.get_delta_weight(adapter) for adapter in _active_loras(module))
+
+
 def shape_of(layer: nn.Module) -> tuple[int, int]:
     """Its numbers of outputs and of inputs."""
     for part in layer.modules():
@@ -41,7 +52,8 @@ def shape_of(layer: nn.Module) -> tuple[int, int]:
 
 
 def _is_plain(layer: Any) -> bool:
-    return type(layer) in (nn.Linear, Conv1D) and is_plain_weight(layer.weight)
+    is_linear = type(layer) in (nn.Linear, Conv1D) or type(layer).__name__ == "FalconLinear"
+    return is_linear and is_plain_weight(layer.weight)
 
 
 def _is_plain_lora(layer: Any) -> bool:

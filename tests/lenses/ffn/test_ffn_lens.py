@@ -1,117 +1,115 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import plain_ffn
 import pytest
 import tiny
 import torch
-import transformers
+from ffn_cases import PROMPTS, assert_matches_plain, assert_rows_equal
 
-from twinlens import TwinlensError, ffn_lens
-from twinlens.lenses.ffn import families
-from twinlens.lenses.ffn.ablation import Ablation
-from twinlens.lenses.ffn.anatomy import Anatomy
-from twinlens.lenses.ffn.answers import finish_answers
-from twinlens.lenses.ffn.passage import plan_batches
-from twinlens.lenses.ffn.reading import orthonormal_basis, subspace_similarity
-from twinlens.lenses.ffn.tokens import encode_prompts, token_text
-from twinlens.lenses.ffn.trace import trace
-
-# They share a start, differ in length, and lie on both sides of a sliding window of 20.
-PROMPTS = ["one: a", "one: bcd efg", "one: hi", "one: a long prompt, well past the window"]
-
-
-def assert_matches_plain(pair, prompts, keys="gate", targets=None):
-    table = ffn_lens(pair, prompts, k=4, keys=keys, targets=targets)
-    for item, prompt in enumerate(prompts):
-        ids, target = pair[1](prompt)["input_ids"], targets and targets[item]
-        expected = pd.DataFrame(plain_ffn.ffn_lens(pair[0], ids, 4, keys, target))
-        found = table[table["item"] == item]
-        for column in ("target", "units", "token_ids"):
-            assert found[column].tolist() == expected[column].tolist(), (item, column)
-        assert found["contribution"].tolist() == pytest.approx(
-            list(expected["contribution"]), abs=2e-3
-        )
+from twinlens import TwinlensError, TwinlensWarning, ffn_lens, load, logit_lens
+from twinlens.lenses.ffn.parts.families import FAMILIES
+from twinlens.lenses.ffn.subspaces import orthonormal_basis, subspace_similarity
 
 
 def test_every_family_has_a_test_model():
-    assert {name.split("/")[0] for name in tiny.DECODERS} == families.FAMILIES.keys()
+    tested = {name.split("/")[0] for name in (*tiny.DECODERS, *tiny.PRE_NORM_ENCODER_DECODERS)}
+    assert tested | {"whisper"} == FAMILIES.keys()
 
 
 @pytest.mark.parametrize("name", tiny.DECODERS)
-def test_a_batch_matches_the_plain_lens_on_each_item_alone(name):
+def test_both_readings_of_a_batch_match_the_plain_lens_on_each_item_alone(name):
     assert_matches_plain(tiny.decoder(name), PROMPTS)
 
 
+@pytest.mark.parametrize("name", tiny.DECODERS)
+def test_positions_a_contrast_and_the_logit_lens_match_the_plain_lens(name):
+    model, tokenizer = pair = tiny.decoder(name)
+    options = {"targets": 40, "positions": [3, -2]}
+    table = ffn_lens(pair, PROMPTS[:2], k=4, contrast=77, reading="erasure", **options)
+    logits = logit_lens(pair, PROMPTS[:2], **options)
+    assert table["position"].unique().tolist() == [3, 5, 11]
+    for (item, position), rows in table.groupby(["item", "position"]):
+        seen = plain_ffn.Pass(model, tokenizer(PROMPTS[item])["input_ids"], position)
+        expected = plain_ffn.ffn_lens(seen, 4, target=40, reading="erasure", contrast=77)
+        assert_rows_equal(rows, expected)
+        assert_rows_equal(logits.loc[rows.index], plain_ffn.logit_lens(seen, 40))
+        assert set(rows["token"]) == {PROMPTS[item][position - 1]}
+        own = seen.logits.softmax(0)[40].item()
+        assert logits.loc[rows.index[-1], "probability"] == pytest.approx(own, rel=2e-3)
+
+
 @pytest.mark.parametrize("keys", ["up", "both", "raw"])
-@pytest.mark.parametrize("name", ["llama", "phi3", "gpt2"])
-def test_other_keys_and_given_targets(name, keys):
-    assert_matches_plain(tiny.decoder(name), PROMPTS[:2], keys, targets=[40, 77])
+@pytest.mark.parametrize("name", ["llama", "phi3", "gpt2", "gpt_oss", "qwen2_moe"])
+def test_other_keys_and_centring(name, keys):
+    model, tokenizer = pair = tiny.decoder(name)
+    table = ffn_lens(pair, PROMPTS[1], k=4, keys=keys, targets=40, centre=True)
+    seen = plain_ffn.Pass(model, tokenizer(PROMPTS[1])["input_ids"])
+    assert_rows_equal(table, plain_ffn.ffn_lens(seen, 4, keys, target=40, centre=True))
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3", "gpt2", "bloom", "opt"])
-@torch.no_grad()
-def test_parts_sum_to_the_logit_and_answers_match_generate(name):
-    model, tokenizer = tiny.decoder(name)
-    ids = tokenizer(PROMPTS[:3])["input_ids"]
-    parts, passage = trace(Anatomy(model), ids, [-1] * 3, 4)
-    answers = finish_answers(passage, tokenizer, parts.target.tolist(), 5)
-    total = parts.embedding + parts.bias + parts.attention.sum(1) + parts.contribution.sum(1)
-    for item, prompt in enumerate(torch.tensor([row]) for row in ids):
-        logits = model(input_ids=prompt).logits[0, -1]
-        assert torch.isclose(total[item], logits.max(), atol=1e-3)
-        assert torch.isclose(
-            parts.entropy[item], torch.distributions.Categorical(logits=logits).entropy(), atol=1e-3
-        )
-        written = model.generate(prompt, max_new_tokens=5, do_sample=False)[0, prompt.shape[1] :]
-        text = tokenizer.decode(
-            [t for t in written if t < len(tokenizer)], skip_special_tokens=True
-        )
-        assert answers[item] == text.split('"')[0].split("\n")[0].strip()
+def test_the_logit_lens_ends_on_the_models_own_prediction():
+    model, tokenizer = pair = tiny.decoder("gemma2")
+    table = logit_lens(pair, PROMPTS[1], positions="all")
+    own = plain_ffn.logits_of(model, tokenizer(PROMPTS[1])["input_ids"]).softmax(1).max(1)
+    last = table[table["layer"] == 2]
+    assert last["target"].tolist() == own.indices.tolist()
+    assert last["probability"].tolist() == pytest.approx(own.values.tolist(), rel=1e-3)
+    assert set(last["rank"]) == {1}
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3", "opt"])
-@torch.no_grad()
-def test_ablation_zeroes_only_the_last_token_of_its_own_prompt(name):
-    model, tokenizer = tiny.decoder(name)
-    anatomy, ids = Anatomy(model), tokenizer(PROMPTS[:3])["input_ids"]
-    zeroed = [{0: [1, 2, 3], 2: [5]}, {}, {1: list(range(20))}]
-    ablation = Ablation(anatomy, ids)
-    ablation.logits([{0: list(range(48))}] * 3)  # an earlier trial leaves no trace
-    for prompt, units, found in zip(ids, zeroed, ablation.logits(zeroed), strict=True):
-        hooks = []
-        for layer, chosen in units.items():
-
-            def zero(_, inputs, chosen=chosen):
-                inputs[0].view(-1, 48)[-1, chosen] = 0
-
-            hooks.append(anatomy.layers[layer].down.register_forward_pre_hook(zero))
-        assert torch.allclose(
-            found, model(input_ids=torch.tensor([prompt])).logits[0, -1], atol=1e-3
-        )
-        for hook in hooks:
-            hook.remove()
-
-
-def test_columns_and_default_k():
+def test_columns_default_k_and_description():
     table = ffn_lens(tiny.decoder("llama", hidden_size=256), "a")
-    assert list(table) == [
-        "item",
-        "layer",
-        "target",
-        "contribution",
-        "units",
-        "token_ids",
-        "tokens",
-    ]
+    released = ["item", "layer", "target", "contribution", "units", "token_ids", "tokens"]
+    added = ["scores", "unit_contributions", "centred_contribution", "attention_contribution"]
+    assert list(table) == [*released, *added, "target_text"]
     assert table["layer"].tolist() == [0, 1, 2]
     assert [len(table.loc[0, name]) for name in ("units", "tokens")] == [2, 5]
+    settings = table.attrs["settings"]
+    assert [settings[name] for name in ("k", "reading", "centre")] == [2, "span", False]
+    assert table.attrs["inputs"] == ["a"]
 
 
-def test_prompts_are_grouped_by_their_shots():
-    prompts = [[shots] * 60 + [word, word] for word in range(5) for shots in (7, 8)]
-    groups, _ = plan_batches(Anatomy(tiny.decoder("llama")[0]), prompts, 0, None)
-    assert groups == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
+def test_a_shift_of_all_logits_is_warned_of_and_centring_takes_it_out(recwarn):
+    model, tokenizer = tiny.decoder("llama")
+    before = ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True)
+    model.lm_head.weight.data += 3 * torch.linspace(-1, 1, 32)  # the same for every token
+    assert_rows_equal(
+        ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True), before[["units", "contribution"]]
+    )
+    ffn_lens((model, tokenizer), PROMPTS, centre=False)
+    assert not [w for w in recwarn if w.category is TwinlensWarning]
+    with pytest.warns(TwinlensWarning, match="shift of all logits"):
+        shifted = ffn_lens((model, tokenizer), PROMPTS)
+    assert shifted["centred_contribution"].tolist() == pytest.approx(
+        before["contribution"].tolist(), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keys": "up", "reading": "erasure"}, "keys has no effect"),
+        ({"encoder_layer": 1}, "encoder_layer: no effect"),
+        ({"min_votes": 2}, "no effect without source_words"),
+        ({"targets": " New"}, "Only the first token .* ' ' of ' New'"),
+    ],
+)
+def test_what_has_no_effect_is_named(options, message):
+    with pytest.warns(TwinlensWarning, match=message):
+        ffn_lens(tiny.decoder("llama"), "a", **options)
+
+
+def test_threads_that_share_a_model_get_the_tables_that_one_thread_gets():
+    pair = tiny.decoder("llama")
+    alone = [ffn_lens(pair, prompt, reading="erasure") for prompt in PROMPTS]
+    with ThreadPoolExecutor(4) as threads:
+        together = threads.map(
+            lambda prompt: ffn_lens(pair, prompt, reading="erasure"), PROMPTS * 3
+        )
+    for found, expected in zip(together, alone * 3, strict=True):
+        pd.testing.assert_frame_equal(found, expected)
 
 
 def test_a_loaded_pair_is_left_as_found():
@@ -131,25 +129,18 @@ def test_a_loaded_pair_is_left_as_found():
 
 def test_a_folder_gives_what_its_pair_gives(tmp_path):
     pair = tiny.decoder("gemma3")
-    pd.testing.assert_frame_equal(
-        ffn_lens(tiny.save(pair, tmp_path), PROMPTS), ffn_lens(pair, PROMPTS)
-    )
-
-
-def test_a_model_that_breaks_its_familys_sum_is_refused_by_name():
-    model, tokenizer = tiny.decoder("llama")
-    model.name_or_path = "owner/odd"
-    model.model.layers[1].mlp.register_forward_hook(lambda _, __, output: 1.5 * output)
-    with pytest.raises(TwinlensError, match=r"owner/odd \(llama\) fails the FFN Lens self-check"):
-        ffn_lens((model, tokenizer), "a")
+    folder, expected = tiny.save(pair, tmp_path), ffn_lens(pair, PROMPTS)
+    pd.testing.assert_frame_equal(ffn_lens(folder, PROMPTS), expected)
+    pd.testing.assert_frame_equal(ffn_lens(load(folder), PROMPTS), expected)
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: tiny.decoder("mixtral"), "architecture is 'mixtral'"),
+        (tiny.bert, "architecture is 'bert'"),
+        (lambda: tiny.decoder("bloom", slow_but_exact=True, pretraining_tp=2), "slow_but_exact="),
         (lambda: tiny.decoder("opt", do_layer_norm_before=False), "not built like the rest"),
-        (lambda: tiny.encoder_decoder("t5"), "use the DecoderLens"),
+        (lambda: tiny.encoder_decoder("bart"), "use the DecoderLens"),
         (lambda: tiny.decoder("llama")[0], r"\(model, tokenizer\) pair"),
     ],
 )
@@ -167,8 +158,17 @@ def test_unsupported_models_are_refused(build, message):
         ("a", {"k": 0}, "k must be above zero"),
         ("a", {"k": 500}, "have 128 units"),
         ("a", {"keys": "gates"}, "Did you mean 'gate'"),
-        ("a", {"targets": [1, 2]}, "2 targets for 1 prompts"),
+        ("a", {"targets": [1, 2]}, "2 targets for 1 inputs"),
         ("a", {"targets": 9999}, "id below 300"),
+        ("a", {"reading": "erase"}, "Did you mean 'erasure'"),
+        ("a", {"centre": "no"}, "centre must be True or False"),
+        ("a", {"targets": 5, "contrast": 5}, "the same token"),
+        ("a", {"targets": "bc", "contrast": "bcd"}, "one is the start of the other"),
+        ("ab", {"positions": [3]}, "has 3 tokens, so no position 3"),
+        ("ab", {"positions": "c"}, "does not hold 'c'"),
+        ("ab", {"positions": 1.5}, "positions must be token indices"),
+        ("ab", {"positions": [0], "source_words": "a"}, "not both"),
+        ([[{"role": "user", "content": "a"}]], {}, "no chat template"),
         ("a", {"dtype": "float"}, "Did you mean"),
         ("a", {"device": "cuda:99"}, "no such GPU"),
     ],
@@ -176,26 +176,6 @@ def test_unsupported_models_are_refused(build, message):
 def test_bad_input_is_named(prompts, options, message):
     with pytest.raises(TwinlensError, match=message):
         ffn_lens(tiny.decoder("gpt2"), prompts, **options)
-
-
-def test_prompt_and_target_are_tokenised_together_with_one_bos():
-    tokenizer = tiny.byte_tokenizer(merges=[("Ġ", "P")])
-    ids, targets = encode_prompts(tokenizer, ["is ", "is", "<s>is"], ["Paris", " Paris", None], 300)
-    assert ids == [tokenizer("is")["input_ids"]] * 3
-    assert [token_text(tokenizer, target) for target in targets[:2]] == [" P", " P"]
-
-
-def test_partial_characters_are_shown_as_bytes():
-    tokenizer = tiny.byte_tokenizer()
-    assert [token_text(tokenizer, id_) for id_ in tokenizer("小")["input_ids"][1:]] == [
-        r"\xe5",
-        r"\xb0",
-        r"\x8f",
-    ]
-    pieces = transformers.LlamaTokenizer(
-        vocab={"<unk>": 0, "<s>": 1, "</s>": 2, "<0xE5>": 3, "▁a": 4}, merges=[]
-    )
-    assert [token_text(pieces, id_) for id_ in (3, 4, 99)] == [r"\xe5", " a", ""]
 
 
 def test_dependent_keys_add_no_direction():

@@ -1,1 +1,1 @@
-"""The FFN Lens, for decoder-only models."""
+"""The FFN Lens. It starts at `lens.ffn_lens`, `ablation.ablate` and `chain.ffn_chain`."""

@@ -3,34 +3,33 @@
 import re
 from typing import Any
 
-from twinlens.lenses.ffn.passage import Passage
+from twinlens.lenses.ffn.batch import Batch
+from twinlens.lenses.ffn.prompts.tokens import decode
 
 END_OF_ANSWER = re.compile(r'["“”\n]')
 
 
-def finish_answers(passage: Passage, tokenizer: Any, first: list[int], limit: int) -> list[str]:
+def finish_answers(batch: Batch, tokenizer: Any, first: list[int], limit: int) -> list[str]:
     """Decode greedily from each row's first token, to a closing quote or the end of the line."""
-    anatomy = passage.anatomy
-    ends = anatomy.model.generation_config.eos_token_id
+    ends = batch.anatomy.model.generation_config.eos_token_id
     ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
     written = [[token] for token in first]
 
     def text(row: int) -> str:
-        known = [token for token in written[row] if token < len(tokenizer)]
-        return tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return decode(tokenizer, written[row], skip_special_tokens=True)
 
-    live = list(range(len(first)))
+    def has_ended(row: int) -> bool:
+        return written[row][-1] in ends or bool(END_OF_ANSWER.search(text(row)))
+
+    in_batch = list(range(len(first)))
     for _ in range(limit - 1):
-        going = [
-            place
-            for place, row in enumerate(live)
-            if written[row][-1] not in ends and not END_OF_ANSWER.search(text(row))
-        ]
-        if not going:
+        going_on = [place for place, row in enumerate(in_batch) if not has_ended(row)]
+        if not going_on:
             break
-        passage.keep(going)
-        live = [live[place] for place in going]
-        logits = anatomy.logits(passage.feed([written[row][-1:] for row in live]))
-        for row, token in zip(live, logits.argmax(1).tolist(), strict=True):
+        batch.keep(going_on)
+        in_batch = [in_batch[place] for place in going_on]
+        normed = batch.feed([written[row][-1:] for row in in_batch])[:, -1]
+        tokens = batch.anatomy.unembedding.logits(normed).argmax(1).tolist()
+        for row, token in zip(in_batch, tokens, strict=True):
             written[row].append(token)
     return [END_OF_ANSWER.split(text(row))[0].strip() for row in range(len(first))]

@@ -1,33 +1,47 @@
 """The FFN Lens: what each layer's most useful units read from the residual stream."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import regex
 import torch
+from torch import Tensor
 
-from twinlens.datasets.lexicon import load_lexicon
-from twinlens.errors import TwinlensError, require_positive
-from twinlens.lenses.ffn.answers import finish_answers
+from twinlens.errors import warn
+from twinlens.io.arguments import choice, flag, whole_number
+from twinlens.io.prompts import as_inputs
+from twinlens.lenses.ffn.batch import Batch
 from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.families import family_of
-from twinlens.lenses.ffn.passage import plan_batches
-from twinlens.lenses.ffn.reading import check_keys, critical_count, read_out, speller, through_keys
-from twinlens.lenses.ffn.stages import Lexicon, stage_of
-from twinlens.lenses.ffn.tokens import encode_prompts, text_tokenizer
-from twinlens.lenses.ffn.trace import trace
-from twinlens.models.batching import in_batches
-from twinlens.models.kernels import use_cpu_kernels
+from twinlens.lenses.ffn.contributions import (
+    contrasts_of,
+    directions_of,
+    layer_contributions,
+    next_token_logits,
+    targets_of,
+)
+from twinlens.lenses.ffn.parts.anatomy import Anatomy
+from twinlens.lenses.ffn.parts.families import family_of
+from twinlens.lenses.ffn.prompts.query import Query
+from twinlens.lenses.ffn.prompts.question import Decoding, ask, queries_of
+from twinlens.lenses.ffn.prompts.tokens import speller, text_tokenizer
+from twinlens.lenses.ffn.reading import Erasure, Reading, Span, read
+from twinlens.lenses.ffn.recording import Record, record
+from twinlens.lenses.ffn.rows import check_top, finished, layer_rows
+from twinlens.lenses.ffn.running import Budget, run_queries
+from twinlens.lenses.ffn.staging import ANSWER_TOKENS, Staging
+from twinlens.lenses.ffn.subspaces import KEYS
+from twinlens.lenses.ffn.units import FfnState, critical_count
 from twinlens.models.loading import ModelSource, Placement, opened
 
-ANSWER_TOKENS = 8
+READINGS = ("span", "erasure")
+FIRST_COLUMNS = ("contribution", "units", "token_ids")
 
 
 def ffn_lens(
     model: ModelSource,
-    prompts: str | Iterable[str],
+    prompts: Any,
     *,
     targets: str | int | Iterable[str | int | None] | None = None,
     k: int | None = None,
@@ -42,88 +56,143 @@ def ffn_lens(
     memory_gb: float | None = None,
     revision: str | None = None,
     allow_pickle: bool = False,
+    reading: str = "span",
+    centre: bool | None = None,
+    contrast: str | int | Iterable[str | int | None] | None = None,
+    positions: Any = None,
+    encoder_layer: int | None = None,
+    language: Any = None,
+    task: str | None = None,
+    source_language: str | None = None,
+    target_language: str | None = None,
+    max_new_tokens: int | None = None,
 ) -> pd.DataFrame:
-    """Read each layer at the last token of each prompt: a row per prompt and layer.
+    """Find each layer's critical units for a target token, and read what they respond to.
 
     Args:
         model: A hub id, a folder, or a loaded (model, tokenizer) pair.
+        prompts: A text or a chat (a list of messages), a list of them, or a table with a `text`
+            column. For Whisper, clips.
         targets: For each prompt, a token id or the text that follows it. By default the model's
-            own first token.
+            own next token.
         k: How many critical units to keep. By default 1% of the hidden size.
-        keys: `gate`, `up` or `both`, each with the input norm folded in, or the `raw` gate rows.
+        keys: For `span`: `gate`, `up` or `both`, with the input norm folded in, or `raw` gate rows.
         top: How many tokens to read.
         source_words: For each prompt, the English word in question. Adds a `stage` column.
         lexicon: For stages: `packaged`, `official` (downloaded), or a mirror folder.
         batch_size: Prompts at a time. By default, as many as fit in `memory_gb`.
+        reading: `span`, the paper's, or `erasure`: the tokens that the units most depend on.
+        centre: Take the vocabulary's mean logit out. By default only with `erasure`.
+        contrast: As `targets`. The lens then explains the target's logit less this token's.
+        positions: Token indices, a piece of the prompt (its last token) or "all". By default
+            the last token.
+        encoder_layer: In an encoder-decoder, explain the DecoderLens's output from this layer.
+            The arguments after it are those of `decoder_lens`.
 
     Returns:
-        The columns item, layer, target, contribution, units, token_ids and tokens.
-        `attrs["target_text"]` spells each target.
+        A row for each prompt, position and layer: item, layer, target, contribution, units,
+        token_ids, tokens, scores, unit_contributions, centred_contribution and
+        attention_contribution. `docs/ffn-lens.md` has the columns that options add.
     """
-    require_positive(k=k, top=top, min_votes=min_votes, batch_size=batch_size, memory_gb=memory_gb)
-    check_keys(keys)
-    prompts = [prompts] if isinstance(prompts, str) else list(prompts)
-    if not prompts:
-        raise TwinlensError("There are no prompts.")
-    wanted = _one_each(targets, "targets", len(prompts))
-    words = _one_each(source_words, "source words", len(prompts))
-    known = None if source_words is None else Lexicon(load_lexicon(lexicon))
+    inputs = as_inputs(prompts, "prompts", ("targets", "contrast", "source_words", "language"))
+    decoding = Decoding(
+        encoder_layer, language, task, source_language, target_language, max_new_tokens
+    )
+    question = ask(inputs, targets, contrast, positions, decoding)
+    k, top = whole_number("k", k), whole_number("top", top)
+    chosen_reading = _reading(reading, keys)
+    centred = reading == "erasure" if centre is None else bool(flag("centre", centre))
+    budget = Budget.checked(batch_size, memory_gb)
+    staging = Staging.if_asked(question, source_words, lexicon, min_votes)
 
     placement = Placement(device, dtype, revision, allow_pickle)
-    with opened(model, family_of, placement) as (net, processor):
-        anatomy, tokenizer = checked_anatomy(net), text_tokenizer(processor)
-        count, spell = critical_count(anatomy, k), speller(tokenizer)
-        if top > anatomy.vocabulary:
-            raise TwinlensError(f"top is {top}, but this model has {anatomy.vocabulary} tokens.")
-        ids, target_ids = encode_prompts(tokenizer, prompts, wanted, anatomy.vocabulary)
-        answers: dict[int, str] = {}
+    with opened(model, family_of, placement) as (network, processor):
+        anatomy = checked_anatomy(network)
+        check_top(anatomy, top)
+        lens = Lens(anatomy, chosen_reading, critical_count(anatomy, k), top, centred)
+        tokenizer = text_tokenizer(processor)
+        spell = speller(tokenizer)
 
-        def read(items: list[int]) -> pd.DataFrame:
-            batch = [ids[item] for item in items], [target_ids[item] for item in items]
-            parts, passage = trace(anatomy, *batch, count)
-            if known:
-                written = finish_answers(passage, tokenizer, parts.target.tolist(), ANSWER_TOKENS)
-                answers.update(zip(items, written, strict=True))
-            del passage
-            projected = through_keys(anatomy, parts.residual, parts.units, keys)
-            token_ids = read_out(anatomy, projected.flatten(0, 1), top).tolist()
-            layers = range(len(anatomy.layers))
-            rows = pd.MultiIndex.from_product([items, layers], names=["item", "layer"])
-            return rows.to_frame(index=False).assign(
-                target=parts.target.repeat_interleave(len(layers)).numpy(),
-                contribution=parts.contribution.flatten().numpy(),
-                units=parts.units.flatten(0, 1).tolist(),
-                token_ids=token_ids,
-                tokens=spell(token_ids),
-            )
+        def look(queries: list[Query]) -> pd.DataFrame:
+            batch = Batch(anatomy, queries)
+            seen = record(batch, queries)
+            found = targets_of(queries, next_token_logits(anatomy, seen))
+            if staging:
+                staging.note_answers(batch, queries, tokenizer, found.tolist())
+            del batch  # its KV cache
+            return layer_rows(queries, found, lens.columns(seen, queries, found), spell)
 
-        groups, size = plan_batches(anatomy, ids, ANSWER_TOKENS if known else 0, memory_gb)
-        use_cpu_kernels(net)
-        table = pd.concat(in_batches(read, groups, batch_size or size, "FFN Lens"))
+        queries = queries_of(question, anatomy, processor)
+        new_tokens = ANSWER_TOKENS if staging else 0
+        parts = run_queries(anatomy, queries, look, "FFN Lens", budget, new_tokens)
+        settings = {"reading": reading, "centre": centred, "k": lens.k, "keys": keys, "top": top}
+        settings |= {"lexicon": lexicon, "min_votes": min_votes}
+        settings |= {"source_words": staging and staging.words}
+        table = finished(parts, "ffn_lens", question, anatomy, spell, settings)
 
-    table = table.sort_values(["item", "layer"], ignore_index=True)
-    used = table["target"].unique().tolist()
-    table.attrs["target_text"] = dict(zip(used, spell([used])[0], strict=True))
-    if known:
-        said = [_answer(wanted[item], answers[item]) for item in range(len(prompts))]
-        table["stage"] = [
-            stage_of(tokens, words[item], said[item], known, min_votes) if helped else None
-            for item, tokens, helped in zip(
-                table["item"], table["tokens"], table["contribution"] > 0, strict=True
-            )
-        ]
+    if staging:
+        table.insert(table.columns.get_loc("scores"), "stage", staging.stages(table))
+    _warn_of_empty_contrasts(table)
+    if centre is None:
+        _warn_of_shift(table)
     return table
 
 
-def _answer(target: Any, written: str) -> str:
-    """The target if it was given as text, or else what the model wrote before any punctuation."""
-    return target if isinstance(target, str) else regex.split(r"\p{Term}", written)[0]
+@dataclass(frozen=True)
+class Lens:
+    """The method itself: contributions, critical units, and the reading through them."""
+
+    anatomy: Anatomy
+    reading: Reading
+    k: int
+    top: int
+    centred: bool
+
+    def columns(self, seen: Record, queries: Sequence[Query], targets: Tensor) -> dict[str, Tensor]:
+        """Each is (positions, layers), or has one more axis for units or tokens."""
+        unembedding = self.anatomy.unembedding
+        final_scale = unembedding.norm.scale(seen.final)
+        directions = directions_of(unembedding, final_scale, targets, contrasts_of(queries))
+        direction = directions.centred if self.centred else directions.plain
+
+        critical, by_layer = [], []
+        for layer, own in zip(self.anatomy.layers, seen.layers, strict=True):
+            units = FfnState.recorded(layer, own).critical_units(direction, self.k)
+            experts, indices = layer.ffn.expert_and_index(units.numbers.cpu())
+            measured = {"units": indices, "unit_contributions": units.contributions.cpu()}
+            measured |= layer_contributions(layer, own, direction, directions.centred)
+            measured |= {"experts": experts} if self.anatomy.has_experts else {}
+            critical.append(units)
+            by_layer.append(measured)
+
+        columns = {name: torch.stack([own[name] for own in by_layer], 1) for name in by_layer[0]}
+        columns["token_ids"], scores = read(self.reading, unembedding, critical, self.top)
+        return {name: columns[name] for name in FIRST_COLUMNS} | {"scores": scores} | columns
 
 
-def _one_each(values: Any, name: str, count: int) -> Sequence[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return [values] * count
-    values = values.tolist() if hasattr(values, "tolist") else list(values)
-    if len(values) != count:
-        raise TwinlensError(f"Got {len(values)} {name} for {count} prompts.")
-    return values
+def _reading(name: str, keys: str) -> Reading:
+    keys = choice("keys", keys, KEYS)
+    if choice("reading", name, READINGS) == "span":
+        return Span(keys)
+    if keys != "gate":
+        warn("keys has no effect on the erasure reading, which follows the whole unit.")
+    return Erasure()
+
+
+def _warn_of_shift(table: pd.DataFrame) -> None:
+    centred = table["centred_contribution"]
+    shift = (table["contribution"] - centred).abs().mean()
+    if shift > centred.abs().mean():
+        warn(
+            f"These contributions mostly measure a shift of all logits ({shift:.2f} a layer, "
+            f"against {centred.abs().mean():.2f} for the target alone), which changes no "
+            "prediction. Pass centre=True (--centre), or read centred_contribution."
+        )
+
+
+def _warn_of_empty_contrasts(table: pd.DataFrame) -> None:
+    if "contrast" in table and (same := table["contrast"] == table["target"]).any():
+        warn(
+            f"Item {table.loc[same, 'item'].iloc[0]}'s contrast is the model's own choice of "
+            "target, so there is no difference to explain in those rows. Give a target too."
+        )

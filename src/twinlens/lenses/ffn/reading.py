@@ -1,74 +1,82 @@
-"""Reading the residual stream through the critical units' keys (Eq. 5 to 7)."""
+"""Readings: residuals and critical units in, scored tokens out."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from twinlens.errors import TwinlensError, suggest
-from twinlens.lenses.ffn.anatomy import Anatomy, Layer
-from twinlens.lenses.ffn.tokens import token_text
+from twinlens.lenses.ffn.parts.unembedding import Unembedding
+from twinlens.lenses.ffn.subspaces import key_basis, project
+from twinlens.lenses.ffn.units import Units
 from twinlens.models.kernels import logit_chunks, top_tokens
 
-KEYS = ("gate", "up", "both", "raw")
+
+class Reading(Protocol):
+    """It has two steps, so that all layers can share each pass over the unembedding."""
+
+    def vectors(self, units: Units) -> Tensor:
+        """What it takes from one layer, with a row for each position."""
+
+    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
+        """(rows, vocabulary)."""
 
 
-def critical_count(anatomy: Anatomy, k: int | None) -> int:
-    """k, which is 1% of the hidden size unless given."""
-    if k is not None and k > anatomy.units:
-        raise TwinlensError(f"k is {k}, but this model's layers have {anatomy.units} units.")
-    return k or max(1, anatomy.width // 100)
+class LogitLens:
+    """The baseline, which ignores the units: the logits of the whole residual (Eq. 3)."""
+
+    def vectors(self, units: Units) -> Tensor:
+        return units.residual
+
+    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
+        return unembedding.logits(unembedding.norm(vectors))
 
 
-def check_keys(keys: str) -> None:
-    if keys not in KEYS:
-        raise TwinlensError(f"Unknown keys {keys!r}. {suggest(keys, KEYS)}")
+@dataclass(frozen=True)
+class Span(LogitLens):
+    """The paper's: the logits of the residual's projection on the units' keys (Eq. 7)."""
+
+    keys: str = "gate"
+
+    def vectors(self, units: Units) -> Tensor:
+        return project(units.residual, key_basis(units.layer, units.numbers, self.keys))
 
 
-def key_vectors(layer: Layer, units: Tensor, keys: str) -> Tensor:
-    """(items, k) units -> (items, keys, width). All but `raw` take in the norm that they follow."""
-    matrices = {"up": [layer.up], "both": [layer.gate, layer.up]}.get(keys, [layer.gate])
-    rows = torch.cat([matrix[units.to(matrix.device)] for matrix in matrices], 1).float()
-    return rows if keys == "raw" or layer.norm is None else layer.norm.fold_into(rows)
+class Erasure:
+    """max(0, r·û) (g·û): to first order, the push that is lost if a token is erased from r."""
+
+    def vectors(self, units: Units) -> Tensor:
+        return torch.stack([units.residual, units.gradient()], 1)
+
+    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
+        presence, effect = unembedding.along_tokens(vectors.transpose(0, 1).flatten(0, 1)).chunk(2)
+        return presence.clamp_min_(0).mul_(effect)
 
 
-def orthonormal_basis(vectors: Tensor) -> Tensor:
-    """(items, keys, width) -> (items, width, keys), with a zero column for each null direction."""
-    q, r = torch.linalg.qr(vectors.mT)
-    rotation, strengths, _ = torch.linalg.svd(r, full_matrices=False)
-    noise = strengths[:, :1] * max(vectors.shape[1:]) * torch.finfo(vectors.dtype).eps
-    return q @ (rotation * (strengths > noise)[:, None])
+def read(
+    reading: Reading, unembedding: Unembedding, layers: Sequence[Units], top: int
+) -> tuple[Tensor, Tensor]:
+    """The best tokens and their scores, each (positions, layers, top)."""
+    vectors = vectors_of(reading, layers).flatten(0, 1)
+    token_ids, scores = best_tokens(reading, unembedding, vectors, top)
+    return token_ids.view(-1, len(layers), top), scores.view(-1, len(layers), top)
 
 
-def project(residual: Tensor, basis: Tensor) -> Tensor:
-    return (residual.to(basis.device)[:, None] @ basis @ basis.mT)[:, 0]
+def vectors_of(reading: Reading, layers: Sequence[Units]) -> Tensor:
+    """(positions, layers, ...), on the CPU, since layers may lie on several devices."""
+    return torch.stack([reading.vectors(units).cpu() for units in layers], 1)
 
 
-def read_out(anatomy: Anatomy, vectors: Tensor, top: int) -> Tensor:
-    """The ids of the top tokens after the final norm and the unembedding (Eq. 3)."""
-    weight = anatomy.head.weight
-    normed = anatomy.final_norm.module(vectors.to(weight.device, weight.dtype))
-    chunks = logit_chunks(normed, anatomy.vocabulary)
-    return torch.cat([top_tokens(anatomy.head(rows), top) for rows in chunks]).cpu()
-
-
-def through_keys(anatomy: Anatomy, residual: Tensor, units: Tensor, keys: str) -> Tensor:
-    """Project (items, layers, width) residuals on the span of their (items, layers, k) units."""
-    projected = [
-        project(residual[:, index], orthonormal_basis(key_vectors(layer, units[:, index], keys)))
-        for index, layer in enumerate(anatomy.layers)
-    ]
-    return torch.stack([vectors.cpu() for vectors in projected], 1)
-
-
-def subspace_similarity(first: Tensor, second: Tensor) -> Tensor:
-    """The mean singular value of QᵢᵀQⱼ, over the directions that both bases have."""
-    ranks = torch.minimum(first.any(-2).sum(-1), second.any(-2).sum(-1))
-    return torch.linalg.svdvals((first.mT @ second).cpu()).sum(-1) / ranks.cpu().clamp_min(1)
-
-
-def speller(tokenizer: Any) -> Callable[[list[list[int]]], list[list[str]]]:
-    text = cache(partial(token_text, tokenizer))
-    return lambda rows: [list(map(text, row)) for row in rows]
+def best_tokens(
+    reading: Reading, unembedding: Unembedding, vectors: Tensor, top: int
+) -> tuple[Tensor, Tensor]:
+    """The best tokens for rows of a reading's vectors, and their scores, each (rows, top)."""
+    vectors = vectors.to(unembedding.weight.device)
+    products_per_row = vectors.shape[1] if vectors.ndim == 3 else 1
+    token_ids, scores = [], []
+    for rows in logit_chunks(vectors, products_per_row * unembedding.vocabulary):
+        every_score = reading.scores(unembedding, rows)
+        token_ids.append(top_tokens(every_score, top))
+        scores.append(every_score.gather(1, token_ids[-1]))
+    return torch.cat(token_ids).cpu(), torch.cat(scores).cpu()

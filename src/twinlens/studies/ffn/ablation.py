@@ -1,20 +1,28 @@
 """Table 2: the harm done by ablating each stage's critical units, beside two controls."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from twinlens.lenses.ffn.ablation import Ablation
 from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.passage import plan_batches
-from twinlens.lenses.ffn.reading import critical_count
+from twinlens.lenses.ffn.prompts.query import Query
+from twinlens.lenses.ffn.running import Budget, run_queries
 from twinlens.lenses.ffn.stage_names import MAIN_STAGES
-from twinlens.lenses.ffn.tokens import encode_prompts
-from twinlens.models.batching import in_batches
-from twinlens.models.kernels import use_cpu_kernels
+from twinlens.lenses.ffn.trials import LAST, Ablated, Trials
+from twinlens.lenses.ffn.units import critical_count
+from twinlens.studies.ffn.queries import item_queries
 from twinlens.studies.ffn.variants import CRITICAL, MATCHED, RANDOM_UNITS
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to zero in one item, and the logit that those units wrote directly."""
+
+    units: Ablated
+    direct_logit: float = np.nan
 
 
 def ablate(
@@ -33,58 +41,61 @@ def ablate(
     items = items[items["item"].isin(staged)]
     if items.empty:
         return pd.DataFrame()
-    prompts, numbers = items["prompt"].tolist(), items["item"].tolist()
-    ids, targets = encode_prompts(tokenizer, prompts, items["target"].tolist(), anatomy.vocabulary)
 
-    def run(places: list[int]) -> pd.DataFrame:
-        ablation = Ablation(anatomy, [ids[place] for place in places])
-        plans = [_trials(staged[numbers[place]], count, anatomy.units, seed) for place in places]
-        target = torch.tensor([targets[place] for place in places])
-
-        def measure(zeroed: list[dict]) -> pd.DataFrame:
-            logits, rows = ablation.logits(zeroed), torch.arange(len(places))
-            log_p = anatomy.capped(logits).double().log_softmax(1)[rows, target]
-            flipped = logits.argmax(1) != target
-            return pd.DataFrame({"logit": logits[rows, target], "log_p": log_p, "flipped": flipped})
-
-        before, tables = measure([{}] * len(places)), []
-        for trial in sorted({trial for plan in plans for trial in plan}):
-            chosen = [plan.get(trial, ({}, np.nan)) for plan in plans]
-            table = _harm(before, measure([units for units, _ in chosen])).assign(
-                item=[numbers[place] for place in places],
-                stage=trial[0],
-                condition=trial[1],
-                layers=[len(units) for units, _ in chosen],
-                direct_logit=[direct for _, direct in chosen],
+    def run(queries: list[Query]) -> pd.DataFrame:
+        trials = Trials(anatomy, queries)
+        plans = [
+            _plans(trials, row, staged[query.item], count, seed)
+            for row, query in enumerate(queries)
+        ]
+        before, tables = _measure(trials, [{}] * len(queries)), []
+        for stage, condition in sorted({trial for own in plans for trial in own}):
+            chosen = [own.get((stage, condition), Plan({})) for own in plans]
+            table = _harm(before, _measure(trials, [plan.units for plan in chosen])).assign(
+                item=[query.item for query in queries],
+                stage=stage,
+                condition=condition,
+                layers=[len(plan.units) for plan in chosen],
+                direct_logit=[plan.direct_logit for plan in chosen],
             )
             tables.append(table[table["layers"] > 0])
         return pd.concat(tables)
 
-    groups, size = plan_batches(anatomy, ids, 0, memory_gb)
-    use_cpu_kernels(model)
-    table = pd.concat(in_batches(run, groups, max(1, size // 2), "Ablating"))
+    queries, budget = item_queries(tokenizer, items), Budget(memory_gb=memory_gb)
+    table = pd.concat(run_queries(anatomy, queries, run, "Ablating", budget))
     return table.sort_values(["item", "stage", "condition"], ignore_index=True)
 
 
-def _trials(
-    layers: pd.DataFrame, count: int, units: int, seed: int
-) -> dict[tuple[str, str], tuple[dict, float]]:
-    """By stage and condition: the units to zero in each layer, and the logit that they wrote."""
-    rng = np.random.default_rng([seed, layers["item"].iloc[0]])
+def _plans(
+    trials: Trials, row: int, layers: pd.DataFrame, count: int, seed: int
+) -> dict[tuple[str, str], Plan]:
+    """One item's, by stage and condition. The matched run takes as many layers of each stage."""
+    generator = np.random.default_rng([seed, trials.queries[row].item])
     fewest = min((layers["stage"] == stage).sum() for stage in MAIN_STAGES)
 
-    def critical(rows: pd.DataFrame) -> tuple[dict, float]:
-        chosen = {row.layer: row.units[:count] for row in rows.itertuples()}
-        return chosen, sum(float(values[:count].sum()) for values in rows["unit_contributions"])
+    def critical(rows: pd.DataFrame) -> Plan:
+        units = {(own.layer, LAST): own.units[:count] for own in rows.itertuples()}
+        return Plan(units, sum(float(own[:count].sum()) for own in rows["unit_contributions"]))
 
-    trials = {}
+    def random(layer: int) -> list[int]:
+        return generator.choice(trials.units_in_use(layer, row), count, replace=False).tolist()
+
+    plans = {}
     for stage, rows in layers.sort_values("layer").groupby("stage"):
-        trials[stage, CRITICAL] = critical(rows)
-        random = {layer: rng.choice(units, count, replace=False) for layer in rows["layer"]}
-        trials[stage, RANDOM_UNITS] = random, np.nan
+        plans[stage, CRITICAL] = critical(rows)
+        plans[stage, RANDOM_UNITS] = Plan({(layer, LAST): random(layer) for layer in rows["layer"]})
         if fewest:
-            trials[stage, MATCHED] = critical(rows.sample(fewest, random_state=rng))
-    return trials
+            plans[stage, MATCHED] = critical(rows.sample(fewest, random_state=generator))
+    return plans
+
+
+def _measure(trials: Trials, ablated: list[Ablated]) -> pd.DataFrame:
+    logits = trials.logits(trials.zeroing(ablated))
+    rows = torch.arange(len(ablated))
+    targets = torch.tensor([query.targets[0] for query in trials.queries])
+    log_p = trials.anatomy.unembedding.capped(logits).double().log_softmax(1)[rows, targets]
+    flipped = logits.argmax(1) != targets
+    return pd.DataFrame({"logit": logits[rows, targets], "log_p": log_p, "flipped": flipped})
 
 
 def _harm(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:

@@ -6,88 +6,106 @@ import numpy as np
 import pandas as pd
 
 from twinlens.lenses.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
-from twinlens.metrics.bootstrap import ESTIMATE, mean_draws, ratio, sum_draws
+from twinlens.metrics.bootstrap import difference, mean_draws, ratio, sum_draws
 from twinlens.studies.ffn.tables import KEY, Results
-from twinlens.studies.ffn.uncertainty import GAIN
-from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, SHUFFLED
-from twinlens.studies.quantities import Quantity, quantity
+from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, RANDOM_KEYS, SHUFFLED
+from twinlens.studies.quantities import Quantity, not_run, quantity
+
+CONTROLS = {SHUFFLED: "its shuffled rate", RANDOM_KEYS: "its rate through random units"}
+NONE_RIGHT = "no answer was right"
 
 
 def ffn_share(totals: pd.DataFrame, prefix: str = "") -> np.ndarray:
     """FFN contributions summed over items, divided by logits summed over items."""
-    return ratio(
-        *(sum_draws(totals[prefix + name], totals["source"]) for name in ("contribution", "logit"))
-    )
+    contributions = sum_draws(totals[f"{prefix}contribution"], totals["source"])
+    return ratio(contributions, sum_draws(totals[f"{prefix}logit"], totals["source"]))
 
 
 def translation_claims(results: Results) -> Iterator[Quantity]:
     totals = results.totals
     yield quantity("F1", "FFN share of the logit", ffn_share(totals), len(totals), ">", 0.5)
-    if len(results.correct):
-        yield from stage_order("F2", results)
-        yield from _subspaces(results)
-        yield from _ablation(results)
-        yield from _sensitivity(results)
+    yield from stage_order("F2", results)
+    if results.correct.empty:
+        yield from (not_run(claim, NONE_RIGHT) for claim in ("F4", "F5", "F7"))
+        return
+    yield _subspaces(results)
+    yield from _ablation(results)
+    yield from _sensitivity(results)
 
 
 def stage_order(claim: str, results: Results) -> Iterator[Quantity]:
-    if not (n := len(results.correct)):
+    """Latent Translation is what is left over, so order alone would hold for random keys too."""
+    if results.correct.empty:
+        yield not_run(claim, NONE_RIGHT)
         return
-    lens, shuffled = results.staged(LENS), results.staged(SHUFFLED)
-
-    def mean_layer(stage: str) -> np.ndarray:
-        return mean_draws(lens["layer"].where(lens["stage"] == stage), lens["source"])
+    lens = results.staged(LENS)
+    for earlier, later in ((LATENT, SEMANTIC), (SEMANTIC, SELF_EMPHASIS)):
+        name = f"mean layer of {later} minus that of {earlier}"
+        sides = lens["stage"] == later, lens["stage"] == earlier
+        yield _gap(claim, name, lens, "layer", *sides)
 
     def rate(rows: pd.DataFrame, stage: str) -> np.ndarray:
         return mean_draws((rows["stage"] == stage).where(rows["stage"].notna()), rows["source"])
 
-    for earlier, later in ((LATENT, SEMANTIC), (SEMANTIC, SELF_EMPHASIS)):
-        name = f"mean layer of {later} minus that of {earlier}"
-        yield quantity(claim, name, mean_layer(later) - mean_layer(earlier), n, ">", 0)
-    for stage in (SEMANTIC, SELF_EMPHASIS):
-        name = f"rate of {stage} minus its shuffled rate"
-        yield quantity(claim, name, rate(lens, stage) - rate(shuffled, stage), n, ">", 0)
-    yield quantity(claim, "rate of Other", rate(lens, OTHER), n, "<", 0.5)
+    labelled = lens.dropna(subset="stage").drop_duplicates(KEY)
+    count, datasets = len(labelled), labelled["dataset"]
+    for control, words in CONTROLS.items():
+        for stage in (SEMANTIC, SELF_EMPHASIS):
+            lead = difference(rate(lens, stage), rate(results.staged(control), stage), paired=True)
+            name = f"rate of {stage} minus {words}"
+            yield quantity(claim, name, lead, count, ">", 0, rests_on=datasets)
+    yield quantity(
+        claim, "rate of Other", rate(lens, OTHER), count, "<", 0.5, rests_on=datasets, trials=count
+    )
 
 
-def hybrid_gain(uncertainty: pd.DataFrame) -> Iterator[Quantity]:
-    for row in uncertainty.loc[uncertainty["method"] == GAIN, ESTIMATE].to_dict("records"):
-        yield {"id": "F6", "quantity": f"AUROC, {GAIN}", **row, "side": ">", "threshold": 0}
+def _gap(
+    claim: str, name: str, rows: pd.DataFrame, measure: str, first: pd.Series, second: pd.Series
+) -> Quantity:
+    """A measure's mean in some rows less that in others. It rests on the side with fewer items."""
+    sides = [mean_draws(rows[measure].where(side), rows["source"]) for side in (first, second)]
+    scarcer = min((rows[side].drop_duplicates(KEY) for side in (first, second)), key=len)
+    return quantity(
+        claim,
+        name,
+        difference(sides[0], sides[1], paired=True),
+        len(scarcer),
+        ">",
+        0,
+        rests_on=scarcer["dataset"],
+        undefined="no item has one of the things that it compares",
+    )
 
 
-def _subspaces(results: Results) -> Iterator[Quantity]:
+def _subspaces(results: Results) -> Quantity:
     rows = results.adjacent.dropna(subset=["stage", "next_stage"])
     same = rows["stage"] == rows["next_stage"]
     within = same & rows["stage"].isin([SEMANTIC, SELF_EMPHASIS])
-    inside, across = (
-        mean_draws(rows["critical"].where(flag), rows["source"]) for flag in (within, ~same)
-    )
     name = "adjacent similarity within the later stages minus across a change of stage"
-    yield quantity("F4", name, inside - across, len(results.correct), ">", 0)
+    return _gap("F4", name, rows, "critical", within, ~same)
 
 
 def _ablation(results: Results) -> Iterator[Quantity]:
     if results.ablation.empty:
+        yield not_run("F5", "no right answer has a layer in any of the three stages")
         return
     rows = results.ablation[results.ablation["condition"] == CRITICAL]
     rows = rows.merge(results.correct, on=KEY, validate="many_to_one")
-    n = len(rows.drop_duplicates(["dataset", "item"]))
     tests = ("flipped", LATENT), ("flipped", SELF_EMPHASIS), ("log_perplexity_rise", SELF_EMPHASIS)
     for measure, other in tests:
-        mapping, theirs = (
-            mean_draws(rows[measure].where(rows["stage"] == stage), rows["source"])
-            for stage in (SEMANTIC, other)
-        )
         name = f"{measure.replace('_', ' ')}: {SEMANTIC} minus {other}"
-        yield quantity("F5", name, mapping - theirs, n, ">", 0)
+        yield _gap("F5", name, rows, measure, rows["stage"] == SEMANTIC, rows["stage"] == other)
 
 
 def _sensitivity(results: Results) -> Iterator[Quantity]:
     main = results.stage_counts(LENS)
     for reading in (HALF_K, DOUBLE_K):
         moved = results.stage_counts(reading)["present"].astype(int) - main["present"]
+        if reading not in results.variants:
+            moved = moved * np.nan
         for stage in (SEMANTIC, SELF_EMPHASIS):
-            own = main["stage"] == stage
-            size = np.abs(mean_draws(moved[own], main.loc[own, "source"]))
+            own = main[main["stage"] == stage]
+            size = np.abs(mean_draws(moved[own.index], own["source"]))
             name = f"move in the share of items with {stage}, at {reading}"
-            yield quantity("F7", name, size, int(own.sum()), "<", 0.1)
+            notes = {"rests_on": own["dataset"], "undefined": f"{reading} could not be tried"}
+            yield quantity("F7", name, size, len(own), "<", 0.1, **notes)

@@ -1,18 +1,31 @@
 """The one forward pass of the FFN study, stored so that analysis never needs another."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from twinlens.lenses.ffn.answers import finish_answers
+from twinlens.lenses.ffn.batch import Batch
 from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.passage import plan_batches
-from twinlens.lenses.ffn.tokens import encode_prompts
-from twinlens.lenses.ffn.trace import trace
-from twinlens.models.batching import in_batches
-from twinlens.models.kernels import use_cpu_kernels
+from twinlens.lenses.ffn.contributions import (
+    Directions,
+    along,
+    directions_of,
+    layer_contributions,
+    next_token_logits,
+    targets_of,
+)
+from twinlens.lenses.ffn.parts.anatomy import Anatomy
+from twinlens.lenses.ffn.parts.unembedding import Unembedding
+from twinlens.lenses.ffn.prompts.query import Query
+from twinlens.lenses.ffn.prompts.tokens import decode, speller
+from twinlens.lenses.ffn.recording import Record, record
+from twinlens.lenses.ffn.running import Budget, run_queries
+from twinlens.lenses.ffn.units import FfnState, critical_count
+from twinlens.studies.ffn.queries import item_queries
 
 
 def extract(
@@ -26,27 +39,65 @@ def extract(
     """For each batch, a row per item and a row per item and layer."""
     if items.empty:
         return
-    anatomy = checked_anatomy(model)
-    prompts = items["prompt"].tolist()
-    ids, _ = encode_prompts(tokenizer, prompts, [None] * len(prompts), anatomy.vocabulary)
+    anatomy, spell = checked_anatomy(model), speller(tokenizer)
+    unembedding = anatomy.unembedding
+    kept = min(max(stored_units, 2 * critical_count(anatomy, None)), anatomy.active_units)
 
-    def run(places: list[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        kept = min(stored_units, anatomy.units)
-        parts, passage = trace(anatomy, [ids[place] for place in places], [-1] * len(places), kept)
-        written = finish_answers(passage, tokenizer, parts.target.tolist(), max_new_tokens)
-        numbers = items["item"].to_numpy()[places]
-        answers = pd.DataFrame({"item": numbers, "answer": written})
-        rows = pd.MultiIndex.from_product([numbers, range(len(anatomy.layers))])
-        layers = rows.to_frame(index=False, name=["item", "layer"])
-        for field in fields(parts):
-            values = getattr(parts, field.name)
-            if values.ndim == 1:
-                answers[field.name] = values.numpy()
-            else:
-                flat = values.flatten(0, 1).numpy()
-                layers[field.name] = flat if flat.ndim == 1 else list(flat)
-        return answers, layers
+    def run(queries: list[Query]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        batch = Batch(anatomy, queries)
+        seen = record(batch, queries)
+        logits = next_token_logits(anatomy, seen)
+        targets = targets_of(queries, logits)
+        final_scale = unembedding.norm.scale(seen.final)
+        directions = directions_of(unembedding, final_scale, targets)
 
-    groups, size = plan_batches(anatomy, ids, max_new_tokens, memory_gb)
-    use_cpu_kernels(model)
-    yield from in_batches(run, groups, size, "Extracting")
+        answers = pd.DataFrame({"item": [query.item for query in queries]})
+        answers["answer"] = finish_answers(batch, tokenizer, targets.tolist(), max_new_tokens)
+        answers["target"] = targets.numpy()
+        for name, values in _prediction(unembedding, logits, targets).items():
+            answers[name] = values.cpu().numpy()
+        answers["embedding"] = along(seen.layers[0]["block_input"], directions.plain).numpy()
+        answers["final_scale"] = final_scale[:, 0].cpu().numpy()
+        answers["target_text"] = answers["target"].map(spell)
+        if "chat" in items:
+            answers["chat_text"] = [decode(tokenizer, query.ids) for query in queries]
+        return answers, _layers(anatomy, seen, directions, kept, answers["item"])
+
+    queries, budget = item_queries(tokenizer, items), Budget(memory_gb=memory_gb)
+    yield from run_queries(anatomy, queries, run, "Extracting", budget, max_new_tokens)
+
+
+def _prediction(unembedding: Unembedding, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    targets = targets.to(logits.device)
+    logit = logits.gather(1, targets[:, None])[:, 0]
+    from_norm = unembedding.rows(targets) @ unembedding.norm.bias.to(logits.device)
+    probabilities = unembedding.capped(logits).softmax(1)
+    first, second = probabilities.topk(2).values.T
+    return {
+        "logit": logit,
+        "centred_logit": logit - logits.mean(1),
+        "bias": (from_norm + unembedding.bias[targets]) * unembedding.logit_scale,
+        "entropy": torch.special.entr(probabilities).sum(1),
+        "top_probability": first,
+        "margin": first - second,
+    }
+
+
+def _layers(
+    anatomy: Anatomy, seen: Record, directions: Directions, kept: int, items: pd.Series
+) -> pd.DataFrame:
+    """`units` are numbered through the whole FFN, one expert after another."""
+    tables = []
+    for index, (layer, own) in enumerate(zip(anatomy.layers, seen.layers, strict=True)):
+        added = layer_contributions(layer, own, directions.plain, directions.centred)
+        units = FfnState.recorded(layer, own).critical_units(directions.plain, kept)
+        columns = {
+            "attention": added["attention_contribution"].numpy(),
+            "contribution": added["contribution"].numpy(),
+            "centred_contribution": added["centred_contribution"].numpy(),
+            "residual": list(units.residual.cpu().numpy()),
+            "units": list(units.numbers.cpu().numpy()),
+            "unit_contributions": list(units.contributions.cpu().numpy()),
+        }
+        tables.append(pd.DataFrame({"item": items, "layer": index, **columns}))
+    return pd.concat(tables).sort_index(kind="stable", ignore_index=True)

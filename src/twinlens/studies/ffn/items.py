@@ -1,18 +1,16 @@
 """Few-shot prompts for word translation and cloze, each ending on an opening quote."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_columns
 from twinlens.text.folding import fold
 from twinlens.text.languages import language_name
 
 BLANK = '"___"'
 GLOSS_WORDS = 3, 25
+QUESTIONS = {"translation": 'English: "{source}" - {language}: "', "cloze": '{clue} Answer: "'}
 
 
 def content_words(senses: pd.DataFrame) -> pd.DataFrame:
@@ -48,15 +46,6 @@ def muse_entries(
     return entries.assign(clue=clues).dropna(subset="clue")
 
 
-def own_entries(path: str | Path, task: str) -> pd.DataFrame:
-    """A user's table. Several rows for one word, or one clue, give several answers."""
-    clue = ["clue"] if task == "cloze" else []
-    rows = read_columns(path, ["source", "answer|translation", *clue])
-    rows["source"] = rows.groupby(rows["source"].map(fold))["source"].transform("first")
-    entries = rows.groupby(["source", *clue], sort=False)["answer"].agg(list).reset_index()
-    return entries.assign(listed=entries["answer"]).rename(columns={"answer": "answers"})
-
-
 def prompted_items(
     entries: pd.DataFrame,
     task: str,
@@ -65,10 +54,13 @@ def prompted_items(
     shots: int,
     shot_sets: int,
     seed: int,
+    question: str | None = None,
+    chat: bool = False,
 ) -> pd.DataFrame:
     """Sample items, and give each a set of shots that holds neither its word nor its answers.
 
     The shots come from entries that are not tested, unless there are too few of those.
+    `question` is a line with {source}, {language} or {clue} in it, up to where the answer starts.
     """
     if len(entries) <= shots:
         raise TwinlensError(f"{shots} shots need over {shots} words, and there are {len(entries)}.")
@@ -79,6 +71,10 @@ def prompted_items(
     spare = len(records) > 4 * shots * shot_sets
     reserved = set(pool[: shots * shot_sets]) if spare else set()
     chosen = [place for place in rng.permutation(len(records)) if place not in reserved][:items]
+
+    def ask(entry: dict) -> str:
+        line = question or QUESTIONS[task]
+        return line.format_map(entry | {"language": language_name(language)}).rstrip()
 
     rows = []
     for order, place in enumerate(chosen):
@@ -91,17 +87,16 @@ def prompted_items(
             raise TwinlensError(
                 f"Too few words are unlike {entry['source']!r} to give {shots} shots."
             )
-        lines = [f'{_question(s, task, language)}{s["listed"][0]}"' for s in examples if s]
-        prompt = "\n".join([*lines, _question(entry, task, language)])
+        lines = [_answered(ask(shot), shot["listed"][0]) for shot in examples if shot]
+        prompt = "\n".join([*lines, ask(entry)])
         rows.append(entry | {"shot_set": shot_set, "prompt": prompt})
     table = pd.DataFrame(rows).assign(task=task, language=language)
+    table = table.assign(chat=True) if chat else table
     return table.drop(columns="clue", errors="ignore").reset_index(names="item")
 
 
-def _question(entry: dict, task: str, language: str) -> str:
-    if task == "cloze":
-        return f'{entry["clue"]} Answer: "'
-    return f'English: "{entry["source"]}" - {language_name(language)}: "'
+def _answered(question: str, answer: str) -> str:
+    return f'{question}{answer}"' if question.endswith('"') else f"{question} {answer}"
 
 
 def _leaks(shot: dict, entry: dict) -> bool:

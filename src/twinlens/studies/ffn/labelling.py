@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.lenses.ffn.stages import Lexicon, stage_of
-from twinlens.studies.ffn.variants import BLIND, LENS, SHUFFLED
+from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS, SHUFFLED
 
 VOTES_TRIED = 1, 2, 3
 
@@ -17,9 +17,10 @@ def label_stages(
     min_votes: int,
     seed: int,
 ) -> pd.DataFrame:
-    """A row for each reading of each layer whose FFN raised the logit."""
-    helpful = layers.loc[layers["contribution"] > 0, ["item", "layer"]]
-    rows = readings.merge(helpful, on=["item", "layer"], validate="many_to_one")
+    """A row for each reading of each layer whose FFN raised the logit: for erasure, the centred."""
+    rows = readings.merge(layers, on=["item", "layer"], validate="many_to_one")
+    raised = rows["centred_contribution"].where(rows["reading"] == ERASURE, rows["contribution"])
+    rows = rows.loc[raised > 0, ["item", "layer", "reading", "tokens"]]
     rows = rows.merge(
         items[["item", "source", "answer", "correct"]], on="item", validate="many_to_one"
     )
@@ -48,6 +49,36 @@ def label_stages(
     ]
     stages = pd.concat(tables)[["item", "layer", "reading", "stage"]].astype({"stage": str})
     return stages.sort_values(["item", "layer"], kind="stable", ignore_index=True)
+
+
+def label_compared(
+    compared: pd.DataFrame,
+    items: pd.DataFrame,
+    layers: pd.DataFrame,
+    entries: pd.DataFrame,
+    min_votes: int,
+) -> pd.DataFrame:
+    """The comparison's rows with their stages. All readings are labelled in the same layers."""
+    if compared.empty:
+        return compared
+    rows = compared.merge(layers, on=["item", "layer"], validate="many_to_one")
+    rows = rows.merge(items[["item", "source", "answer"]], on="item", validate="many_to_one")
+    lexicon = Lexicon(entries)
+    cases = zip(rows["tokens"], rows["source"], rows["answer"], strict=True)
+    stages = pd.Series([stage_of(*case, lexicon, min_votes) for case in cases], dtype="str")
+    return compared.assign(stage=stages.where(rows["centred_contribution"] > 0))
+
+
+def lens_table(
+    items: pd.DataFrame, layers: pd.DataFrame, readings: pd.DataFrame, reading: str
+) -> pd.DataFrame:
+    """One reading of every layer, with all that `show` and `plot` need."""
+    shown = readings[readings["reading"] == (ERASURE if reading == ERASURE else LENS)]
+    rows = layers.merge(shown.drop(columns="reading"), on=["item", "layer"], validate="one_to_one")
+    about = items.assign(prompt=items.get("chat_text", items["prompt"]))
+    about = about.filter(["item", "prompt", "target", "target_text", "row"])
+    rows = rows.merge(about, on="item", validate="many_to_one")
+    return rows.sort_values(["item", "layer"], ignore_index=True)
 
 
 def _others_words(items: pd.DataFrame, seed: int) -> pd.DataFrame:

@@ -3,23 +3,24 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from twinlens.lenses.ffn.anatomy import Anatomy
-from twinlens.lenses.ffn.reading import (
-    KEYS,
-    critical_count,
-    key_vectors,
-    orthonormal_basis,
-    read_out,
-    speller,
-    subspace_similarity,
-    through_keys,
+from twinlens.errors import warn
+from twinlens.lenses.ffn.parts.anatomy import Anatomy
+from twinlens.lenses.ffn.prompts.tokens import speller
+from twinlens.lenses.ffn.reading import Erasure, LogitLens, Reading, Span, best_tokens, vectors_of
+from twinlens.lenses.ffn.subspaces import KEYS, key_basis, subspace_similarity
+from twinlens.lenses.ffn.units import Units, critical_count
+from twinlens.studies.ffn.stored import StoredItems
+from twinlens.studies.ffn.variants import (
+    DOUBLE_K,
+    ERASURE,
+    HALF_K,
+    LENS,
+    LOGIT_LENS,
+    RANDOM_KEYS,
 )
-from twinlens.studies.ffn.variants import DOUBLE_K, HALF_K, LENS, LOGIT_LENS, RANDOM_KEYS
 
 ITEMS_AT_ONCE = 16
 
@@ -28,7 +29,7 @@ def read_layers(
     model: Any,
     tokenizer: Any,
     batches: Iterable[pd.DataFrame],
-    correct: set[int],
+    judged: pd.DataFrame,
     *,
     k: int | None,
     keys: str,
@@ -41,58 +42,73 @@ def read_layers(
     """
     anatomy, spell = Anatomy(model), speller(tokenizer)
     count = critical_count(anatomy, k)
+    correct = judged.loc[judged["correct"], "item"]
 
-    def read(name: str, rows: pd.DataFrame, vectors: Tensor) -> pd.DataFrame:
-        wanted = (rows["contribution"] > 0).to_numpy() | (name == LENS)
-        token_ids = read_out(anatomy, vectors.flatten(0, 1)[torch.tensor(wanted)], top).tolist()
-        return rows.loc[wanted, ["item", "layer"]].assign(reading=name, tokens=spell(token_ids))
+    def read(name: str, rows: pd.DataFrame, reading: Reading, units: list[Units]) -> pd.DataFrame:
+        wanted = (rows["contribution"] > 0).to_numpy() | (name in (LENS, ERASURE))
+        vectors = vectors_of(reading, units).flatten(0, 1)[torch.tensor(wanted)]
+        token_ids, scores = best_tokens(reading, anatomy.unembedding, vectors, top)
+        table = rows.assign(**_unit_columns(units)).loc[wanted]
+        return table[["item", "layer", "units", *["experts"] * anatomy.has_experts]].assign(
+            reading=name,
+            tokens=[list(map(spell, ids)) for ids in token_ids.tolist()],
+            token_ids=token_ids.tolist(),
+            scores=scores.tolist(),
+        )
 
     for rows in batches:
-        residual, units = (_stacked(rows, column) for column in ("residual", "units"))
-        readings = [read(LENS, rows, through_keys(anatomy, residual, units[..., :count], keys))]
+        stored = StoredItems(anatomy, rows, judged)
+        readings = [
+            read(LENS, rows, Span(keys), stored.critical(count)),
+            read(ERASURE, rows, Erasure(), stored.centred(count)),
+        ]
         similarities = pd.DataFrame()
         if len(rows := rows[rows["item"].isin(correct)]):
-            residual, units = (_stacked(rows, column) for column in ("residual", "units"))
-            critical = units[..., :count]
-            random = random_units(rows["item"].unique(), anatomy, count, seed)
-            variants = {
-                RANDOM_KEYS: (random, keys),
-                HALF_K: (units[..., : max(1, count // 2)], keys),
-                DOUBLE_K: (units[..., : 2 * count], keys),
-                **{f"keys={other}": (critical, other) for other in KEYS if other != keys},
-            }
-            readings.append(read(LOGIT_LENS, rows, residual))
+            stored = StoredItems(anatomy, rows, judged)
             readings += [
-                read(name, rows, through_keys(anatomy, residual, *variant))
-                for name, variant in variants.items()
+                read(name, rows, *variant)
+                for name, variant in _variants(stored, count, keys, seed).items()
             ]
-            similarities = _similarities(anatomy, rows, critical, random, keys)
+            critical, random = stored.critical(count), stored.random(count, seed)
+            similarities = _similarities(rows, critical, random, keys)
         yield pd.concat(frame for frame in readings if len(frame)), similarities
 
 
-def random_units(items: Iterable[int], anatomy: Anatomy, count: int, seed: int) -> Tensor:
-    """(items, layers, count), drawn for each item by itself so that batches do not matter."""
-    rngs = [np.random.default_rng([seed, item]) for item in items]
-    drawn = [
-        [rng.choice(anatomy.units, count, replace=False) for _ in anatomy.layers] for rng in rngs
-    ]
-    return torch.tensor(np.array(drawn))
+def _variants(
+    stored: StoredItems, count: int, keys: str, seed: int
+) -> dict[str, tuple[Reading, list[Units]]]:
+    critical = stored.critical(count)
+    variants: dict[str, tuple[Reading, list[Units]]] = {
+        LOGIT_LENS: (LogitLens(), critical),
+        RANDOM_KEYS: (Span(keys), stored.random(count, seed)),
+        HALF_K: (Span(keys), stored.critical(max(1, count // 2))),
+        DOUBLE_K: (Span(keys), stored.critical(2 * count)),
+        **{f"keys={other}": (Span(other), critical) for other in KEYS if other != keys},
+    }
+    if 2 * count > stored.stored_units:
+        warn(f"Twice k is {2 * count}, and a layer has {stored.stored_units} units to try.")
+        del variants[DOUBLE_K]
+    return variants
+
+
+def _unit_columns(layers: list[Units]) -> dict[str, list[list[int]]]:
+    pairs = [units.layer.ffn.expert_and_index(units.numbers.cpu()) for units in layers]
+    experts, indices = (torch.stack(own, 1).flatten(0, 1) for own in zip(*pairs, strict=True))
+    return {"units": indices.tolist(), "experts": experts.tolist()}
 
 
 def _similarities(
-    anatomy: Anatomy, rows: pd.DataFrame, critical: Tensor, random: Tensor, keys: str
+    rows: pd.DataFrame, critical: list[Units], random: list[Units], keys: str
 ) -> pd.DataFrame:
     """Each layer's similarity to every layer, and to the next when both have random units."""
+    device = critical[0].residual.device
     bases, floors = (
-        [
-            orthonormal_basis(key_vectors(layer, units[:, index], keys)).to(anatomy.model.device)
-            for index, layer in enumerate(anatomy.layers)
-        ]
-        for units in (critical, random)
+        [key_basis(units.layer, units.numbers, keys).to(device) for units in layers]
+        for layers in (critical, random)
     )
-    depth = len(bases)
-    matrix = torch.ones(len(critical), depth, depth)
-    floor = torch.full((len(critical), depth), torch.nan)
+    depth, items = len(bases), len(bases[0])
+    matrix = torch.ones(items, depth, depth)
+    floor = torch.full((items, depth), torch.nan)
     for first in range(depth - 1):
         floor[:, first] = subspace_similarity(floors[first], floors[first + 1])
         for second in range(first + 1, depth):
@@ -101,7 +117,3 @@ def _similarities(
     return rows[["item", "layer"]].assign(
         similarities=list(matrix.flatten(0, 1).numpy()), random_next=floor.flatten().numpy()
     )
-
-
-def _stacked(rows: pd.DataFrame, column: str) -> Tensor:
-    return torch.tensor(np.stack(rows[column].tolist())).unflatten(0, (rows["item"].nunique(), -1))

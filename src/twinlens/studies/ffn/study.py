@@ -2,11 +2,15 @@
 
 # ruff: noqa: RUF012 (pydantic copies each default)
 
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from string import Formatter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from twinlens.datasets.catalog import LEXICON_LANGUAGES
-from twinlens.errors import TwinlensError
+from twinlens.errors import TwinlensError, warn
+from twinlens.studies.ffn.own_words import check_own_words
 from twinlens.studies.settings import (
     Language,
     Languages,
@@ -19,11 +23,24 @@ from twinlens.studies.settings import (
 )
 from twinlens.studies.study import Files, Study, existing
 
+QUESTION_KEYS = {"translation": "prompt", "cloze": "cloze_prompt"}
+
 
 class WordFile(Section):
     path: str
     language: Language
     task: Literal["translation", "cloze"] = "translation"
+    columns: dict[Literal["source", "answer", "clue"], str] = {}
+
+
+def _question(line: str, needed: str) -> str:
+    named = {name for _, name, _, _ in Formatter().parse(line) if name is not None}
+    if needed not in named or not named <= {needed, "source", "language"} or "\n" in line:
+        raise ValueError(
+            f"Give one line that holds {{{needed}}}, and no field but {{source}} or {{language}} "
+            "beside it."
+        )
+    return line
 
 
 class FfnSettings(ModelSettings):
@@ -41,6 +58,12 @@ class FfnSettings(ModelSettings):
     top: UpToThousand = 5
     min_votes: UpToThousand = 1
     tuning_items: UpToBillion = 100
+    reading: Literal["span", "erasure"] = "span"
+    compared_items: UpToMillion = 200
+    effect_stride: UpToThousand = 1
+    chat: bool = False
+    prompt: Annotated[str, AfterValidator(partial(_question, needed="source"))] | None = None
+    cloze_prompt: Annotated[str, AfterValidator(partial(_question, needed="clue"))] | None = None
 
 
 class Ffn(Study):
@@ -56,6 +79,15 @@ class Ffn(Study):
         }
         own = {name: file.pick("task", "language") for name, file in self.settings.files.items()}
         return built | own
+
+    def wording(self, name: str) -> dict[str, Any]:
+        """How one dataset's prompts are put."""
+        question = getattr(self.settings, QUESTION_KEYS[self.word_sets[name]["task"]])
+        return {"question": question, "chat": self.settings.chat}
+
+    def columns(self, name: str) -> dict[str, str]:
+        """The headers of a user's table, where the config names them."""
+        return self.settings.files[name].columns if name in self.settings.files else {}
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each model with each dataset."""
@@ -82,6 +114,12 @@ class Ffn(Study):
     def check(self) -> None:
         if not self.word_sets:
             raise TwinlensError("ffn has nothing to run. Give it languages or `files`.")
+        for file in self.settings.files.values():
+            check_own_words(existing(file.path), file.task, file.columns)
+        tasks = {words["task"] for words in self.word_sets.values()}
+        for task, key in QUESTION_KEYS.items():
+            if getattr(self.settings, key) and task not in tasks:
+                warn(f"ffn.{key} has no effect, since no dataset is a {task} task.")
 
     def has_only_own_data(self) -> bool:
         return not (self.settings.translation or self.settings.cloze)
@@ -92,5 +130,7 @@ class Ffn(Study):
         return super().departures(claim, model) | {
             "packaged samples": built and self.sources.is_sample("muse"),
             "your own data": any(file.task == task for file in self.settings.files.values()),
+            "another prompt": self.settings.chat
+            or bool(getattr(self.settings, QUESTION_KEYS[task])),
             "cloze items from WordNet": built and task == "cloze",
         }

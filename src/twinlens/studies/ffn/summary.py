@@ -10,6 +10,8 @@ from twinlens.lenses.ffn.stage_names import STAGES
 from twinlens.metrics.bootstrap import ESTIMATE, interval, mean_draws, means, median_draws, shares
 from twinlens.studies.examples import sample_examples
 from twinlens.studies.ffn import claims
+from twinlens.studies.ffn.comparison_summary import readings_table
+from twinlens.studies.ffn.examples import EXAMPLE_COLUMNS, example_rows
 from twinlens.studies.ffn.tables import KEY, Results, split_results
 from twinlens.studies.ffn.uncertainty import uncertainty
 from twinlens.studies.ffn.variants import BASELINES, LENS
@@ -33,14 +35,13 @@ def summarise_runs(
     parts: dict[str, list[pd.DataFrame]] = {}
     tested = []
     for (model, dataset), results in runs.items():
-        auroc = uncertainty(results.totals, tuning_items, seed)
-        tested.append((model, dataset, claims.hybrid_gain(auroc)))
+        auroc, gain = uncertainty(results.totals, tuning_items, seed)
+        tested.append((model, dataset, [gain]))
         for name, table in (("uncertainty", auroc), *_tables(results)):
             names = pd.DataFrame({"model": model, "dataset": dataset}, index=table.index)
             parts.setdefault(name, []).append(pd.concat([names, table], axis=1))
-        shown = _examples(results).assign(model=model)
-        extra = "tokens", "contribution", "source", "answer"
-        parts.setdefault("examples", []).append(sample_examples(shown, examples, extra))
+        shown = example_rows(results).assign(model=model)
+        parts.setdefault("examples", []).append(sample_examples(shown, examples, EXAMPLE_COLUMNS))
 
     pools: dict[tuple[str, str], dict[str, Results]] = {}
     for (model, dataset), results in runs.items():
@@ -79,7 +80,7 @@ def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
     staged = stack_frames(results.staged(name).assign(reading=name) for name in (LENS, *BASELINES))
     yield "stages", shares(staged, ["reading", "layer"], "stage", STAGES, "source")
     counts = stack_frames(
-        results.stage_counts(name).assign(reading=name) for name in results.readings
+        results.stage_counts(name).assign(reading=name) for name in results.variants
     )
     yield (
         "stage_counts",
@@ -88,6 +89,7 @@ def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "similarity", _similarity(results)
     yield "adjacent", means(results.adjacent, ["layer"], ["critical", "random"], "source")
     yield "ablation", _ablation(results)
+    yield "readings", readings_table(results.compared)
 
 
 def _similarity(results: Results) -> pd.DataFrame:
@@ -109,16 +111,3 @@ def _ablation(results: Results) -> pd.DataFrame:
     ]
     table = pd.concat([means(rows, by, HARMS, "source"), pd.DataFrame(medians)], ignore_index=True)
     return table[table["n"] > 0]
-
-
-def _examples(results: Results) -> pd.DataFrame:
-    stages = results.stages.loc[results.stages["reading"] == LENS, [*KEY, "layer", "stage"]]
-    rows = results.layers.merge(stages, on=[*KEY, "layer"], how="left", validate="one_to_one")
-    rows = rows.merge(results.items, on=KEY, validate="many_to_one")
-    return rows.assign(
-        prompt=rows["prompt"].str.split("\n").str[-1],
-        reference=rows["listed"].map(" / ".join),
-        right=rows["correct"],
-        output="",
-        label=rows["stage"].fillna(""),
-    )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.lenses.ffn.stage_names import SEMANTIC, STAGES
-from twinlens.studies.ffn.variants import BLIND, LENS
+from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS
 
 KEY = ["dataset", "item"]
 
@@ -21,14 +21,18 @@ class Results:
     stages: pd.DataFrame
     subspaces: pd.DataFrame
     ablation: pd.DataFrame
+    readings: pd.DataFrame
+    compared: pd.DataFrame
 
     @cached_property
     def correct(self) -> pd.DataFrame:
         return self.items.loc[self.items["correct"], [*KEY, "source"]]
 
     @cached_property
-    def readings(self) -> list[str]:
-        return [name for name in dict.fromkeys([LENS, *self.stages["reading"]]) if name != BLIND]
+    def variants(self) -> list[str]:
+        """The span reading, its baselines and its other settings."""
+        names = dict.fromkeys([LENS, *self.stages["reading"]])
+        return [name for name in names if name not in (BLIND, ERASURE)]
 
     @cached_property
     def totals(self) -> pd.DataFrame:
@@ -79,6 +83,8 @@ def split_results(
     stages: pd.DataFrame,
     subspaces: pd.DataFrame,
     ablation: pd.DataFrame,
+    readings: pd.DataFrame,
+    compared: pd.DataFrame,
 ) -> dict[tuple[str, str], Results]:
     """Each model and dataset's rows."""
     subspaces = subspaces.reindex(columns=["model", *KEY, "layer", "similarities", "random_next"])
@@ -88,6 +94,7 @@ def split_results(
         own = table[(table["model"] == model) & (table["dataset"] == dataset)]
         return own.drop(columns="model").reset_index(drop=True)
 
-    tables = judged, lens, stages, subspaces, ablation
+    layers = lens[["model", *KEY, "layer", "attention", "contribution", "centred_contribution"]]
+    tables = judged, layers, stages, subspaces, ablation, readings, compared
     pairs = dict.fromkeys(zip(judged["model"], judged["dataset"], strict=True))
     return {pair: Results(*(rows_of(table, *pair) for table in tables)) for pair in pairs}

@@ -11,6 +11,12 @@ DOUBLE_K = "double k"
 
 BASELINES = (SHUFFLED, LOGIT_LENS, RANDOM_KEYS)
 
+# In the comparison of readings. `LENS` is the span reading.
+SPAN = "span"
+ERASURE = "erasure"
+NO_CONTROL = "the reading itself"
+OTHER_ITEM = "shuffled"
+
 CRITICAL = "critical units"
-RANDOM_UNITS = "random units"
+RANDOM_UNITS = "random units"  # also a control for a reading
 MATCHED = "matched layers"

@@ -1,0 +1,1 @@
+"""A model's parts under one set of names, whatever its family."""

@@ -1,0 +1,1 @@
+"""From what the user asks to token ids: prompts, targets, contrasts and positions."""

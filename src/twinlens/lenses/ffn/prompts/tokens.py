@@ -1,0 +1,91 @@
+"""Prompts as token ids, and token ids as text."""
+
+import copy
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from jinja2 import TemplateError
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from twinlens.errors import TwinlensError
+
+BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+
+Chat = list[dict[str, str]]
+Speller = Callable[[int], str]
+
+
+def text_tokenizer(tokenizer: Any) -> Any:
+    """The tokenizer of a pair, in a form that can be called without changing the user's."""
+    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
+    # Calling a tokenizer resets its padding and truncation, so call a copy if it has any.
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    configured = backend and (backend.padding or backend.truncation)
+    return copy.deepcopy(tokenizer) if configured else tokenizer
+
+
+def encode(tokenizer: Any, prompt: str | Chat, continuation: str = "") -> list[int]:
+    """A prompt and what follows it, tokenised together, with one BOS and no added EOS."""
+    if not isinstance(prompt, str):  # the template writes the special tokens itself
+        text = chat_text(tokenizer, prompt) + continuation
+        return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+    text = prompt + continuation
+    ids = tokenizer(text, verbose=False)["input_ids"]
+    if ids[:2] == [tokenizer.bos_token_id] * 2:
+        del ids[0]
+    if ids[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token):
+        del ids[-1]
+    return ids
+
+
+def chat_text(tokenizer: Any, messages: Chat) -> str:
+    """A chat, up to where the assistant speaks. A last message of the assistant's is continued."""
+    if not tokenizer.chat_template:
+        raise TwinlensError(
+            "This model's tokenizer has no chat template. Give the prompt as text, or use the "
+            "model's chat version."
+        )
+    has_begun = messages[-1]["role"] == "assistant"
+    try:
+        return tokenizer.apply_chat_template(
+            messages,
+            tokenize=False,
+            add_generation_prompt=not has_begun,
+            continue_final_message=has_begun,
+        )
+    except (TemplateError, ValueError) as error:
+        raise TwinlensError(f"The chat template refuses these messages: {error}") from error
+
+
+def decode(tokenizer: Any, ids: list[int], *, skip_special_tokens: bool = False) -> str:
+    known = [token for token in ids if token < len(tokenizer)]  # the unembedding has spare rows
+    return tokenizer.decode(
+        known, skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False
+    )
+
+
+def speller(tokenizer: Any) -> Speller:
+    """`token_text`, remembered."""
+    return cache(partial(token_text, tokenizer, size=len(tokenizer)))
+
+
+def token_text(tokenizer: Any, token_id: int, size: int | None = None) -> str:
+    """A token with its leading space. Bytes that are part of a character read like `\\xe5`."""
+    is_known = token_id < (size or len(tokenizer))
+    piece = tokenizer.convert_ids_to_tokens(token_id) if is_known else None
+    if piece is None:
+        return ""
+    text = tokenizer.decode([token_id], clean_up_tokenization_spaces=False)
+    if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5]).decode(errors="backslashreplace")
+    if "\ufffd" in text and set(piece) <= BYTE_OF.keys():
+        return bytes(map(BYTE_OF.__getitem__, piece)).decode(errors="backslashreplace")
+    return piece.replace("▁", " ") if "▁" in piece else text
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    """How many tokens two sequences begin with alike."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))

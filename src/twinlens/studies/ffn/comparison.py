@@ -1,0 +1,166 @@
+"""The comparison of readings: each one's tokens, its controls', and how faithful they all are.
+
+It takes right answers, in the upper half of the layers. The push is always that of the centred
+critical units, so every reading is held to the same thing.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from twinlens.lenses.ffn.checks import checked_anatomy
+from twinlens.lenses.ffn.faithfulness import (
+    erased,
+    erasing,
+    push_carried,
+    push_lost,
+    token_subspace,
+)
+from twinlens.lenses.ffn.parts.anatomy import Anatomy
+from twinlens.lenses.ffn.prompts.query import Query
+from twinlens.lenses.ffn.prompts.tokens import speller
+from twinlens.lenses.ffn.reading import Erasure, LogitLens, Span, read
+from twinlens.lenses.ffn.running import Budget, run_queries
+from twinlens.lenses.ffn.trials import Trials
+from twinlens.lenses.ffn.units import Units, critical_count
+from twinlens.studies.ffn.queries import item_queries
+from twinlens.studies.ffn.readings import ITEMS_AT_ONCE
+from twinlens.studies.ffn.stored import StoredItems
+from twinlens.studies.ffn.variants import (
+    ERASURE,
+    LOGIT_LENS,
+    NO_CONTROL,
+    OTHER_ITEM,
+    RANDOM_UNITS,
+    SPAN,
+)
+
+Tokens = dict[tuple[str, str], Tensor]  # by reading and control: (items, upper layers, top) ids
+ROW = ["item", "layer", "reading", "control"]
+
+
+def compared_items(judged: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
+    """Right answers, one for each source word, in a ring: an item's other is the one before it."""
+    right = judged[judged["correct"]].drop_duplicates("source")
+    ring = right.sample(frac=1, random_state=seed).head(count)
+    return ring if len(ring) > 1 else ring.head(0)
+
+
+def compare_readings(
+    model: Any,
+    tokenizer: Any,
+    ring: pd.DataFrame,
+    layers: pd.DataFrame,
+    *,
+    k: int | None,
+    keys: str,
+    top: int,
+    seed: int,
+    effect_stride: int = 1,
+    memory_gb: float | None = None,
+) -> pd.DataFrame:
+    """A row for each item, layer, reading and control. `layers` is what extraction stored."""
+    anatomy, spell = checked_anatomy(model), speller(tokenizer)
+    count, first = critical_count(anatomy, k), len(anatomy.layers) // 2
+    by_item = layers.sort_values("layer").set_index("item")
+
+    critical, parts = [], []
+    for start in range(0, len(ring), ITEMS_AT_ONCE):
+        rows = by_item.loc[ring["item"].iloc[start : start + ITEMS_AT_ONCE]].reset_index()
+        stored = StoredItems(anatomy, rows, ring)
+        critical.append(stored.centred(count)[first:])
+        parts.append(_read_every_way(anatomy, stored, first, count, keys, top, seed))
+    tokens = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    for reading in (SPAN, ERASURE, LOGIT_LENS):
+        tokens[reading, OTHER_ITEM] = tokens[reading, NO_CONTROL].roll(1, 0)
+
+    table = pd.concat(_pushes(anatomy, ring["item"].to_numpy(), critical, tokens, first))
+    table["tokens"] = [list(map(spell, ids)) for ids in table["token_ids"]]
+    places = {item: place for place, item in enumerate(ring["item"])}
+
+    def run(queries: list[Query]) -> pd.DataFrame:
+        rows = [places[query.item] for query in queries]
+        own = {name: ids[rows] for name, ids in tokens.items()}
+        return pd.concat(_effects(Trials(anatomy, queries), own, first, effect_stride))
+
+    queries, budget = item_queries(tokenizer, ring), Budget(memory_gb=memory_gb)
+    effects = pd.concat(run_queries(anatomy, queries, run, "Erasing", budget))
+    table = table.merge(effects, on=ROW, how="left", validate="one_to_one")
+    return table.sort_values(["item", "layer"], kind="stable", ignore_index=True)
+
+
+def _read_every_way(
+    anatomy: Anatomy, stored: StoredItems, first: int, count: int, keys: str, top: int, seed: int
+) -> Tokens:
+    """The logit lens takes no units, so it has no control through random ones."""
+    critical, centred = stored.critical(count), stored.centred(count)
+    random = stored.random(count, seed)
+    ways: dict[tuple[str, str], Any] = {
+        (SPAN, NO_CONTROL): (Span(keys), critical),
+        (SPAN, RANDOM_UNITS): (Span(keys), random),
+        (ERASURE, NO_CONTROL): (Erasure(), centred),
+        (ERASURE, RANDOM_UNITS): (Erasure(), random),
+        (LOGIT_LENS, NO_CONTROL): (LogitLens(), centred),
+    }
+    return {
+        name: read(reading, anatomy.unembedding, units[first:], top)[0]
+        for name, (reading, units) in ways.items()
+    }
+
+
+def _pushes(
+    anatomy: Anatomy, items: np.ndarray, batches: list[list[Units]], tokens: Tokens, first: int
+) -> Iterator[pd.DataFrame]:
+    """Push lost and push carried, each beside the whole that it is a share of."""
+    for index, parts in enumerate(zip(*batches, strict=True)):
+        units = _joined(parts)
+        other = units.residual.roll(1, 0)
+        push = units.push(units.residual)
+        wholes = {"push": push, "gap": push - units.push(other)}
+        for (reading, control), ids in tokens.items():
+            subspace = token_subspace(anatomy.unembedding, ids[:, index])
+            measured = wholes | {
+                "push_lost": push_lost(units, subspace),
+                "push_carried": push_carried(units, subspace, other),
+            }
+            table = pd.DataFrame({"item": items, "layer": first + index})
+            table = table.assign(reading=reading, control=control, token_ids=ids[:, index].tolist())
+            yield table.assign(**{name: own.cpu().numpy() for name, own in measured.items()})
+
+
+def _effects(trials: Trials, tokens: Tokens, first: int, stride: int) -> Iterator[pd.DataFrame]:
+    """The fall in the target's log-probability, with the tokens erased from one FFN's input.
+
+    Each item takes every `stride`-th layer, and neighbours take others, in the same pass.
+    """
+    anatomy, seen = trials.anatomy, trials.record
+    items = torch.tensor([query.item for query in trials.queries])
+    targets = torch.tensor([query.targets for query in trials.queries])
+
+    def log_probability(logits: Tensor) -> Tensor:
+        return anatomy.unembedding.capped(logits).double().log_softmax(1).gather(1, targets)[:, 0]
+
+    before = log_probability(trials.logits())
+    for (reading, control), ids in tokens.items():
+        for start in range(first, len(anatomy.layers), stride):
+            own_layer = start + items % stride
+            tried = own_layer < len(anatomy.layers)
+            visits = []
+            for layer in own_layer[tried].unique().tolist():
+                subspace = token_subspace(anatomy.unembedding, ids[:, layer - first])
+                residual = erased(seen.layers[layer]["residual"], subspace)
+                where = own_layer == layer
+                visits.append(erasing(anatomy.layers[layer], trials.positions, residual, where))
+            effect = before - log_probability(trials.logits(visits))
+            table = pd.DataFrame({"item": items, "layer": own_layer, "effect": effect})
+            yield table[tried.numpy()].assign(reading=reading, control=control)
+
+
+def _joined(batches: Iterable[Units]) -> Units:
+    parts = list(batches)
+    names = "residual", "numbers", "contributions", "slopes"
+    return Units(parts[0].layer, *(torch.cat([getattr(p, name) for p in parts]) for name in names))

@@ -1,0 +1,48 @@
+"""The comparison of readings as one table: stage rates and faithfulness, with intervals."""
+
+import numpy as np
+import pandas as pd
+
+from twinlens.lenses.ffn.stage_names import SELF_EMPHASIS, SEMANTIC
+from twinlens.metrics.bootstrap import ESTIMATE, difference, interval, mean_draws, ratio, sum_draws
+from twinlens.studies.ffn.variants import ERASURE, LOGIT_LENS, NO_CONTROL, RANDOM_UNITS
+
+STAGE_RATES = (SEMANTIC, SELF_EMPHASIS)
+COLUMNS = ["reading", "control", "measure", *ESTIMATE]
+# Erasure against its baseline and its stronger control, on the same items.
+RIVALS = {
+    f"minus the {LOGIT_LENS}": (LOGIT_LENS, NO_CONTROL),
+    f"minus its {RANDOM_UNITS}": (ERASURE, RANDOM_UNITS),
+}
+
+
+def readings_table(compared: pd.DataFrame) -> pd.DataFrame:
+    """A row for each reading, control and measure, from the labelled rows of `compare_readings`."""
+    if compared.empty:
+        return pd.DataFrame(columns=COLUMNS)
+    count = compared["item"].nunique()
+    draws = {key: _measures(own) for key, own in compared.groupby(COLUMNS[:2], sort=False)}
+    rows = [
+        [*key, measure, *interval(own, count, count if measure in STAGE_RATES else None).values()]
+        for key, measures in draws.items()
+        for measure, own in measures.items()
+    ]
+    for name, rival in RIVALS.items():
+        for measure, own in draws[ERASURE, NO_CONTROL].items():
+            lead = difference(own, draws[rival][measure], paired=True)
+            rows.append([ERASURE, name, measure, *interval(lead, count).values()])
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _measures(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Stages are shares of items. Pushes are summed over items and layers before dividing."""
+
+    def share(part: str, whole: str) -> np.ndarray:
+        return ratio(sum_draws(rows[part], rows["item"]), sum_draws(rows[whole], rows["item"]))
+
+    shown = {stage: (rows["stage"] == stage).groupby(rows["item"]).any() for stage in STAGE_RATES}
+    return {stage: mean_draws(own, own.index) for stage, own in shown.items()} | {
+        "push lost": share("push_lost", "push"),
+        "push carried": share("push_carried", "gap"),
+        "effect on the answer": mean_draws(rows["effect"], rows["item"]),
+    }

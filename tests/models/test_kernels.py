@@ -1,0 +1,35 @@
+import pytest
+import tiny
+import torch
+from ffn_cases import PROMPTS, assert_rows_equal
+
+from twinlens import ffn_lens
+from twinlens.models import kernels
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("prepack", [False, True])
+def test_onednn_gives_torchs_own_product(prepack):
+    layer, rows = torch.nn.Linear(32, 48), torch.randn(3, 7, 32)
+    expected = layer(rows)
+    kernels.use_cpu_kernels(layer, prepack=prepack)
+    assert "forward" in vars(layer), "torch has moved oneDNN's linear operator"
+    torch.testing.assert_close(layer(rows), expected)
+
+
+def test_without_onednn_the_table_is_the_same(monkeypatch):
+    expected = ffn_lens(tiny.decoder("llama"), PROMPTS)
+    monkeypatch.setattr(torch.ops, "mkldnn", object(), raising=False)
+    assert_rows_equal(ffn_lens(tiny.decoder("llama"), PROMPTS), expected)
+
+
+@pytest.mark.parametrize("vocabulary", [100, 64 * 20, 64 * 20 + 7])
+def test_top_tokens_is_topk(vocabulary):
+    logits = torch.randn(50, vocabulary, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(kernels.top_tokens(logits, 5), logits.topk(5).indices)
+
+
+def test_logits_of_bfloat16_weights_are_not_rounded_to_bfloat16():
+    table = ffn_lens(tiny.decoder("llama"), PROMPTS, dtype="bfloat16")
+    scores = torch.tensor(table["scores"].tolist())
+    assert (scores != scores.bfloat16().float()).float().mean() > 0.9
