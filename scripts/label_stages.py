@@ -9,5 +9,5 @@ with current_job() as job:
     )
     rule = job.params.min_votes, job.params.seed
     job.write("judged", items)
-    job.write("lens", lens_table(items, layers, readings, job.params.reading))
+    job.write("lens", lens_table(items, layers, readings, job.params.reading), lens="ffn_lens")
     job.write("stages", label_stages(items, layers, readings, job.read("lexicon"), *rule))

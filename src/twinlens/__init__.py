@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from twinlens.lenses.ffn.chain import ffn_chain
     from twinlens.lenses.ffn.lens import ffn_lens
     from twinlens.lenses.logit import logit_lens
+    from twinlens.metrics.emergence import early_exit, emergence
     from twinlens.metrics.scoring import score
     from twinlens.models.loading import load
     from twinlens.views.plot import plot
@@ -24,6 +25,8 @@ __all__ = [
     "TwinlensWarning",
     "ablate",
     "decoder_lens",
+    "early_exit",
+    "emergence",
     "ffn_chain",
     "ffn_lens",
     "load",
@@ -41,6 +44,8 @@ __all__ = [
 _HOMES = {
     "ablate": "lenses.ffn.ablation",
     "decoder_lens": "lenses.decoder.lens",
+    "early_exit": "metrics.emergence",
+    "emergence": "metrics.emergence",
     "ffn_chain": "lenses.ffn.chain",
     "ffn_lens": "lenses.ffn.lens",
     "load": "models.loading",

@@ -16,6 +16,7 @@ from twinlens.studies.settings import (
     Languages,
     ModelSettings,
     Name,
+    NewTokens,
     Section,
     UpToBillion,
     UpToMillion,
@@ -52,7 +53,7 @@ class FfnSettings(ModelSettings):
     vocabulary: UpToBillion = 10_000
     shots: UpToThousand = 5
     shot_sets: UpToThousand = 3
-    max_new_tokens: UpToMillion = 12
+    max_new_tokens: NewTokens = 12
     k: UpToMillion | None = None
     keys: Literal["gate", "up", "both", "raw"] = "gate"
     top: UpToThousand = 5
@@ -106,6 +107,9 @@ class Ffn(Study):
             "muse": [self.sources.muse(language) for language in self.settings.lexicon],
             "multilingual": self.sources.multilingual_wordnets(),
         }
+
+    def datasets(self) -> list[str]:
+        return ["wordnet", "muse"]
 
     def data_files(self) -> list[Files]:
         wordnet = {"wordnet": self.sources.english_wordnet()}
