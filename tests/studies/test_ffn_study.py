@@ -304,7 +304,7 @@ def test_a_users_word_list(tmp_path):
 def test_each_entry_leads_back_to_its_rows_and_keeps_the_other_columns(tmp_path):
     path = tmp_path / "words.csv"
     path.write_text("Word,Spanish,level,task\ndog,perro,A1,x\n\ncat,gato,A2,y\ndog,can,C1,z\n")
-    with pytest.raises(TwinlensError, match="'source'.*'Word', 'Spanish'"):
+    with pytest.raises(TwinlensError, match=r"'source'.*'Word', 'Spanish'"):
         check_own_words(path, "translation")
     words = own_entries(path, "translation", {"source": "Word", "answer": "Spanish"})
     items = prompted_items(words, "translation", "es", 2, 1, 1, 0).sort_values("row")

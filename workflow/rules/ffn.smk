@@ -133,7 +133,8 @@ rule label_stages:
     resources:
         **plan.analysis_resources(4),
     params:
-        **settings.ffn.pick("reading", "k", "keys", "top"),
+        reading=settings.ffn.reading,
+        lens=settings.ffn.pick("k", "keys", "top"),
         code=plan.code("label_stages"),
         min_votes=settings.ffn.min_votes,
         seed=settings.seed,

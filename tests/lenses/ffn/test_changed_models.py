@@ -86,7 +86,7 @@ def test_an_adapter_folder_is_loaded_on_its_base(tmp_path):
 def test_virtual_tokens_are_refused_by_name():
     model, tokenizer = tiny.decoder("llama")
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    with pytest.raises(TwinlensError, match="PROMPT_TUNING.* adds virtual tokens"):
+    with pytest.raises(TwinlensError, match=r"PROMPT_TUNING.* adds virtual tokens"):
         ffn_lens((peft.get_peft_model(model, config), tokenizer), "a")
 
 
