@@ -11,11 +11,6 @@ from twinlens.cli import main
 PROMPTS = ['English: "null" - Spanish: "', "[bold]two[/bold] \x1b[31m"]
 
 
-@pytest.fixture(scope="module")
-def llama(tmp_path_factory):
-    return tiny.save(tiny.decoder("llama"), tmp_path_factory.mktemp("llama"))
-
-
 def test_the_table_shows_text_as_text(llama, capsys):
     main(["ffn", llama, PROMPTS[0], "-k", "3", PROMPTS[1]])
     printed = capsys.readouterr().out
@@ -65,7 +60,7 @@ def test_clips_are_found_beside_their_manifest(tmp_path):
         pair, tmp_path / "a.wav", language="fr", layers=[0, 2], max_new_tokens=4
     )
     assert (
-        pd.read_json(tmp_path / "out.jsonl", lines=True, dtype=False).to_dict()
+        pd.read_json(tmp_path / "out.jsonl", lines=True, dtype=False)[expected.columns].to_dict()
         == expected.to_dict()
     )
 

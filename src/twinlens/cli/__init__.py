@@ -1,5 +1,5 @@
 """The `twinlens` command."""
 
-from twinlens.cli.parser import main
+from twinlens.cli.entry import main
 
 __all__ = ["main"]

@@ -1,77 +1,106 @@
-"""What `twinlens ffn` and `twinlens decoder` do: read inputs, run a lens, print and save."""
+"""What each command does: read, check, call the library, save and print."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import twinlens
+from twinlens.cli.given import as_chats, checked_options, given_inputs, own_prompts
+from twinlens.cli.parser import Command
+from twinlens.cli.saving import check_files, save
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_columns, read_lines
-from twinlens.io.tables import EXPORT_FORMATS, export
-from twinlens.io.versions import package_versions
-from twinlens.views.terminal import print_layers
+from twinlens.io.exports import check_fits_workbook
+from twinlens.io.labels import with_input_columns
+from twinlens.io.prompts import Inputs
+from twinlens.io.tables import joined, read_table
 
-PER_INPUT = {"target": "targets", "source_word": "source_words", "language": "language"}
-AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
-
-
-def run_lens(
-    lens: str,
-    model: str,
-    inputs: list[str],
-    input_file: str | None = None,
-    output: str | None = None,
-    **options: Any,
-) -> None:
-    if bool(inputs) == bool(input_file):
-        raise TwinlensError("Give inputs on the command line or with --input, but not both.")
-    for name in ("targets", "source_words"):
-        if len(options.get(name, ())) == 1:
-            options[name] = options[name][0]
-    if input_file:
-        inputs, columns = read_inputs(Path(input_file), lens)
-        options = columns | options
-    if output:
-        _check_output(Path(output), input_file)
-
-    table = (twinlens.ffn_lens if lens == "ffn" else twinlens.decoder_lens)(
-        model, inputs, **options
-    )
-    if output and Path(output).suffix.lower() == ".html":
-        twinlens.show(table, inputs, model).save(output)
-    elif output:
-        export(table, output, {"model": model, "settings": options, "packages": package_versions()})
-    print_layers(table, inputs, output)
+READ_FILES = ("input_file", "tuned", "units")
+WRITTEN_FILES = {"save_states": "--save-states", "lens_file": "--output"}
 
 
-def read_inputs(path: Path, lens: str) -> tuple[list[str], dict[str, Any]]:
-    """The inputs, and the options that a table gives for each. Clips are found beside the file."""
-    if path.suffix.lower() == ".txt":
-        table = pd.DataFrame({"text": read_lines(path)})
+def run_command(command: Command, options: dict[str, Any]) -> None:
+    """Run a command with the options that `parse` gave."""
+    outputs = options.pop("outputs", [])
+    model, typed = options.pop("model", None), options.pop("inputs", [])
+    paths = options.pop("tables", [])
+    read = [model, *typed, *paths, *map(options.get, READ_FILES), *options.get("references", [])]
+    written = {flag: options[name] for name, flag in WRITTEN_FILES.items() if name in options}
+    check_files(outputs, written, read)
+    options = checked_options(options)
+
+    if paths:
+        tables = _from_tables(command, paths, outputs, options)
+    elif command.function == "ablate":
+        tables = [_ablate(model, typed, options)]
     else:
-        optional = ["target", "source_word"] if lens == "ffn" else ["language", "path"]
-        table = read_columns(path, ["text|path"], optional, strip=False)
-    options = {}
-    for column, option in PER_INPUT.items():
-        if column in table and (cells := table[column].tolist()) and any(cells):
-            if column != "target" and not all(cells):
-                raise TwinlensError(f"{path} gives a {column} in some rows, but not in all.")
-            options[option] = [cell or None for cell in cells]
-    clips = table["path"] if "path" in table and all(table["path"]) else table["text"]
-    if lens == "decoder" and clips.str.strip().str.lower().str.endswith(AUDIO).all():
-        return [str(path.parent / clip.strip()) for clip in clips], options
-    return table["text"].tolist(), options
+        inputs = _inputs(typed, options)
+        check_files(outputs, written, inputs.files())
+        if command.function == "tune":
+            _tune(model, inputs, options)
+            return
+        _check_room(inputs, outputs)
+        table = getattr(twinlens, command.function)(model, inputs, **options)
+        tables = [with_input_columns(table, inputs)]
+    save(tables, outputs)
+    _print(command, tables, outputs)
 
 
-def _check_output(path: Path, input_file: str | None) -> None:
-    """Before the model runs, so that no work is lost."""
-    formats = (*EXPORT_FORMATS, ".html")
-    if path.suffix.lower() not in formats:
-        raise TwinlensError(f"Cannot write {path}. Use one of {', '.join(formats)}.")
-    if input_file and path.resolve() == Path(input_file).resolve():
-        raise TwinlensError(f"{path} is the input file. Name another for the output.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise TwinlensError(f"Cannot write {path}: it is a folder, or {folder} takes no new files.")
+def _inputs(typed: list[str], options: dict[str, Any]) -> Inputs:
+    inputs = given_inputs(typed, options.pop("input_file", None))
+    system, assistant = options.pop("system", None), options.pop("assistant", None)
+    if options.pop("chat", False) or system is not None or assistant is not None:
+        return as_chats(inputs, system, assistant)
+    return inputs
+
+
+def _check_room(inputs: Inputs, outputs: list[str]) -> None:
+    """A workbook will hold the inputs too, so find out now if they are too long for it."""
+    if any(Path(path).suffix.lower() == ".xlsx" for path in outputs):
+        typed = pd.DataFrame({"input": inputs.items})
+        check_fits_workbook(typed if inputs.rows is None else inputs.rows)
+
+
+def _tune(model: str, inputs: Inputs, options: dict[str, Any]) -> None:
+    path = options.pop("lens_file")
+    twinlens.tune(model, inputs, **options).save(path)
+    print(f"Wrote a lens fitted on {len(inputs)} input(s) to {path}")
+
+
+def _ablate(model: str, typed: list[str], options: dict[str, Any]) -> pd.DataFrame:
+    path, layers = options.pop("units"), options.pop("layers", None)
+    units = read_table(path)
+    if not {"item", "layer", "units"} <= set(units):
+        raise TwinlensError(f"{path} is no FFN Lens table: it needs item, layer and units.")
+    if layers is not None:
+        if absent := sorted(set(layers) - set(units["layer"])):
+            raise TwinlensError(f"{path} has no layer {absent[0]}.")
+        units = units[units["layer"].isin(layers)]
+    if typed or "input_file" in options:
+        inputs = _inputs(typed, options)
+    elif options.keys() & {"chat", "system", "assistant"}:
+        raise TwinlensError(f"{path} holds whole prompts, so leave out the options for chats.")
+    else:
+        inputs = own_prompts(units, path)
+    return with_input_columns(twinlens.ablate(model, inputs, units, **options), inputs)
+
+
+def _from_tables(
+    command: Command, paths: list[str], outputs: list[str], options: dict[str, Any]
+) -> list[pd.DataFrame]:
+    if command.function == "plot" and not outputs:
+        raise TwinlensError("Name the figure with --output, such as layers.png or layers.pdf.")
+    tables = [read_table(path) for path in paths]
+    if command.function != "score":
+        return tables
+    references = options.pop("references", None)
+    return [twinlens.score(table, references, **options) for table in tables]
+
+
+def _print(command: Command, tables: list[pd.DataFrame], outputs: list[str]) -> None:
+    if command.function in ("plot", "show") and outputs:
+        print(f"Wrote {' and '.join(outputs)}")
+        return
+    from twinlens.views.terminal import print_layers  # a refusal need not wait for this
+
+    print_layers(joined(tables), saved_to=" and ".join(outputs))

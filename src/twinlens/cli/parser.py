@@ -1,117 +1,114 @@
-"""The `twinlens` command."""
+"""The commands, and the options that each takes."""
 
 import argparse
-import os
-import sys
-from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import twinlens
-from twinlens.errors import TwinlensError
+from twinlens.cli.options import OPTIONS
+
+PROMPTS = "input_file outputs chat system assistant"
+DECODING = "max_new_tokens language task source_language target_language"
+LOADING = "device dtype revision allow_pickle"
+PLACEMENT = f"batch_size memory_gb {LOADING}"
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments[:1] == ["run"]:
-        run_workflow(arguments[1:])
-    options = _parse(arguments)
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from twinlens.cli.commands import run_lens  # after parsing, so that --help is quick
-
-    try:
-        run_lens(**options)
-    except TwinlensError as error:
-        sys.exit(f"twinlens: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+@dataclass(frozen=True)
+class Command:
+    function: str  # the library's
+    about: str
+    options: str  # keys of OPTIONS
+    inputs: str | None = None  # what follows the model. Without it, the command takes saved tables.
 
 
-def run_workflow(arguments: list[str]) -> None:
-    """Hand over to Snakemake, with the workflow from the wheel or else from the checkout."""
-    package = Path(twinlens.__file__).parent
-    root = package / "_bundle" if (package / "_bundle").exists() else package.parents[1]
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(root.resolve() / "Snakefile")]
-    os.execv(sys.executable, [*command, *arguments])
+COMMANDS = {
+    "ffn": Command(
+        "ffn_lens",
+        "the FFN Lens: what each layer's most useful units read",
+        f"{PROMPTS} targets contrast reading centre positions k keys top source_words lexicon "
+        f"min_votes encoder_layer {DECODING} {PLACEMENT}",
+        inputs="prompts",
+    ),
+    "logit": Command(
+        "logit_lens",
+        "the logit lens: what the model would predict after each layer",
+        f"{PROMPTS} targets top positions encoder_layer {DECODING} {PLACEMENT}",
+        inputs="prompts",
+    ),
+    "ablate": Command(
+        "ablate",
+        "zero the units in a saved FFN Lens table, beside as many random ones",
+        f"units layers {PROMPTS} targets seed encoder_layer {DECODING} {PLACEMENT}",
+        inputs="prompts (default: the table's own)",
+    ),
+    "chain": Command(
+        "ffn_chain",
+        "trace a layer's critical units back to what built their input",
+        f"{PROMPTS} targets contrast layer depth edges k top {LOADING}",
+        inputs="prompts",
+    ),
+    "decoder": Command(
+        "decoder_lens",
+        "the DecoderLens: decode from each layer of an encoder",
+        f"input_file outputs layers {DECODING} num_beams tuned sublayers references save_states "
+        f"{PLACEMENT}",
+        inputs="texts or audio files",
+    ),
+    "tune": Command(
+        "tune",
+        "fit a tuned DecoderLens on unlabelled inputs",
+        f"input_file lens_file sublayers source_language {PLACEMENT}",
+        inputs="texts or audio files",
+    ),
+    "score": Command(
+        "score", "score a saved DecoderLens table", "references metric language by outputs"
+    ),
+    "plot": Command("plot", "draw saved tables as a figure", "outputs"),
+    "show": Command("show", "print saved tables, or write them as a page", "outputs"),
+}
+# These hand their options to Snakemake, so they are here only to be listed.
+WORKFLOW_COMMANDS = {
+    "run": "run the studies; takes Snakemake's options, such as --cores 2",
+    "doctor": "say what would fail in a run with the same options",
+}
 
 
-def _parse(arguments: list[str]) -> dict[str, Any]:
+def parse(arguments: list[str]) -> tuple[Command, dict[str, Any]]:
+    """The command, and the options that were given. The others keep the library's defaults."""
     parser = argparse.ArgumentParser(prog="twinlens", description=twinlens.__doc__)
     parser.add_argument("--version", action="version", version=twinlens.__version__)
-    commands = parser.add_subparsers(dest="lens", required=True, metavar="COMMAND")
-    commands.add_parser("run", help="run the studies; takes Snakemake's options, such as --cores 2")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, about in WORKFLOW_COMMANDS.items():
+        subparsers.add_parser(name, help=about)
+    for name, command in COMMANDS.items():
+        own = subparsers.add_parser(
+            name, help=command.about, description=command.about, argument_default=argparse.SUPPRESS
+        )
+        _add_arguments(own, command)
 
-    ffn = _lens_parser(commands, "ffn", "the FFN Lens, on a decoder-only model", "prompts")
-    add = ffn.add_argument
-    add(
-        "--target",
-        dest="targets",
-        action="append",
-        metavar="TEXT",
-        help="the text to explain, if not the model's own",
-    )
-    add(
-        "--source-word",
-        dest="source_words",
-        action="append",
-        metavar="WORD",
-        help="the English word in question; adds stages",
-    )
-    add("--lexicon", help="for stages: packaged (default), official, or a mirror folder")
-    add("-k", "--k", type=int, help="critical units in each layer (default: 1%% of the width)")
-    add("--keys", help="gate (default), up, both or raw")
-    add("--top", type=int, help="tokens to read from each layer (default: 5)")
-    add("--min-votes", type=int, help="votes that a stage needs (default: 1)")
-
-    decoder = _lens_parser(
-        commands, "decoder", "the DecoderLens, on an encoder-decoder", "texts or audio files"
-    )
-    add = decoder.add_argument
-    add("--layers", type=_layers, help="such as 0,4-6 (default: all)")
-    add("--max-new-tokens", type=int, help="the cap on each output (default: 64)")
-    add("--language", help="the language spoken (default: en)")
-    add("--task", help="transcribe (default) or translate")
-    add("--source-language", help="for models with language tags, such as NLLB")
-    add("--target-language", help="likewise")
-    add("--num-beams", type=int, help="above 1, beam search")
-    add("--save-states", metavar="FILE", help="write the encoder's states to Parquet")
-
+    name = _command_named(arguments[0]) if arguments else None
+    if name is None:
+        parser.parse_args(arguments[:1])  # prints the help, the version or the fault, and exits
+        parser.error("name a command")
     # Inputs may come before or after options, which only a command's own parser allows.
-    lens = parser.parse_args(arguments[:1] + ["model"] * bool(arguments)).lens
-    return vars(commands.choices[lens].parse_intermixed_args(arguments[1:])) | {"lens": lens}
+    options = subparsers.choices[name].parse_intermixed_args(arguments[1:])
+    return COMMANDS[name], vars(options)
 
 
-def _lens_parser(
-    commands: argparse._SubParsersAction, name: str, about: str, inputs: str
-) -> argparse.ArgumentParser:
-    parser = commands.add_parser(
-        name, help=about, description=about, argument_default=argparse.SUPPRESS
-    )
-    add = parser.add_argument
-    add("model", help="a hub id or a folder")
-    add("inputs", nargs="*", default=[], help=inputs)
-    add(
-        "--input",
-        dest="input_file",
-        metavar="FILE",
-        help="a .txt with one input a line, or a table with a text or path column",
-    )
-    add("--output", metavar="FILE", help="write .csv, .tsv, .json, .jsonl, .parquet or .html")
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    add("--dtype", help="float32, bfloat16 or float16")
-    add("--batch-size", type=int, help="inputs at a time (default: as many as fit)")
-    add("--memory-gb", type=float, help="the memory that a batch may take")
-    add("--revision", help="a branch, tag or commit on the hub")
-    add("--allow-pickle", action="store_true", help="load weights that are not safetensors")
-    return parser
+def _command_named(word: str) -> str | None:
+    """A command also answers to its function's name, such as `logit-lens`."""
+    for name, command in COMMANDS.items():
+        if word.replace("-", "_") in (name, command.function):
+            return name
+    return None
 
 
-def _layers(text: str) -> list[int]:
-    try:
-        spans = [[int(end) for end in span.split("-")] for span in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list like 0,4-6") from None
-    return [layer for span in spans for layer in range(span[0], span[-1] + 1)]
+def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
+    if command.inputs:
+        parser.add_argument("model", help="a hub id or a folder")
+        parser.add_argument("inputs", nargs="*", default=[], help=command.inputs)
+    else:
+        parser.add_argument("tables", nargs="+", metavar="TABLE", help="as saved with --output")
+    for name in command.options.split():
+        flags, settings = OPTIONS[name]
+        parser.add_argument(*flags, dest=name, **settings)

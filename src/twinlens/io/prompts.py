@@ -96,6 +96,9 @@ class Inputs:
         cell = plain(cell)
         if cell is None or cell == "":
             return None
+        if name == "references" and isinstance(cell, list) and cell:
+            warn("Where a row has several references, `reference_logprob` is that of the first.")
+            cell = cell[0]
         if name in TOKEN_OPTIONS and is_whole(cell):
             return int(cell)
         return cell_text(f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},", cell)

@@ -1,0 +1,60 @@
+"""From the words that were typed to a command, and from its faults to one message."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from twinlens.cli.parser import parse
+from twinlens.cli.workflow import run_workflow
+from twinlens.errors import TwinlensError, TwinlensWarning
+
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports those signals
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command in `arguments`, by default those of this process."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with _warnings_as_lines():
+            _dispatch(arguments)
+    except TwinlensError as error:
+        sys.exit(f"twinlens: {error}")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        sys.exit(BROKEN_PIPE)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments[:1] == ["run"]:
+        run_workflow(arguments[1:])
+    command, options = parse(arguments)
+    _quieten_libraries()
+    from twinlens.cli.commands import run_command  # after parsing, so that --help needs no pandas
+
+    run_command(command, options)
+
+
+def _quieten_libraries() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+@contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    """A warning of twinlens is for the user, who has no use for its line of source."""
+    as_usual = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, TwinlensWarning):
+            print(f"twinlens: warning: {message}", file=sys.stderr)
+        else:
+            as_usual(message, category, *where)
+
+    with warnings.catch_warnings(action="default", category=TwinlensWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

@@ -1,0 +1,177 @@
+"""Each command gives what the library's call of the same name gives."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import twinlens
+from twinlens import read_table
+from twinlens.cli.parser import COMMANDS, parse
+
+PROMPTS = ["one two 1889 three", "=four"]
+TEXTS = [f"sentence {number} is about {number**3} things" for number in range(12)]
+FILES_AND_CHATS = {"input_file", "outputs", "lens_file", "chat", "system", "assistant"}
+
+
+def assert_saved(expected, path="out.parquet"):
+    pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("plot", "show")])
+def test_every_argument_of_the_library_is_an_option(name):
+    arguments = set(inspect.signature(getattr(twinlens, COMMANDS[name].function)).parameters)
+    options = set(COMMANDS[name].options.split()) - FILES_AND_CHATS
+    assert arguments - options <= {"model", "prompts", "inputs", "table", "decoding"}
+    assert "decoding" in arguments or options <= arguments
+
+
+@pytest.mark.parametrize(
+    ("words", "call", "options"),
+    [
+        ("ffn --reading erasure --no-centre", "ffn_lens", {"reading": "erasure", "centre": False}),
+        (
+            "ffn --target x --contrast y --centre",
+            "ffn_lens",
+            {"targets": "x", "contrast": "y", "centre": True},
+        ),
+        ("ffn --positions 1,-1", "ffn_lens", {"positions": [1, -1]}),
+        ("logit --positions all --top 2", "logit_lens", {"positions": "all", "top": 2}),
+        ("logit-lens --positions o", "logit_lens", {"positions": "o"}),
+        ("chain --layer 2 --depth 1 --edges 2", "ffn_chain", {"layer": 2, "depth": 1, "edges": 2}),
+    ],
+)
+def test_lenses_on_a_decoder(command, llama, words, call, options):
+    command(*words.split(), llama, *PROMPTS, "--output", "out.parquet")
+    assert_saved(getattr(twinlens, call)(llama, PROMPTS, **options))
+
+
+def test_digits_in_quotes_are_text():
+    assert parse(["ffn", "m", "--positions", '"1889"'])[1]["positions"] == "1889"
+
+
+def test_the_ffn_lens_on_an_encoder_decoder(command, t5):
+    command("ffn", t5, *PROMPTS, "--encoder-layer", 0, "--output", "out.parquet")
+    assert_saved(twinlens.ffn_lens(t5, PROMPTS, encoder_layer=0))
+
+
+def test_chats_are_typed_or_read(command, llama):
+    roles = {"system": "Be brief.", "user": "Hi", "assistant": "Well"}
+    chat = [{"role": role, "content": content} for role, content in roles.items()]
+    command(
+        "ffn", llama, "Hi", "--system", "Be brief.", "--assistant", "Well", "--output", "out.csv"
+    )
+    assert_saved(twinlens.ffn_lens(llama, [chat]), "out.csv")
+    pd.DataFrame({"text": [chat, "plain"]}).to_json("in.jsonl", orient="records", lines=True)
+    command("ffn", llama, "--input", "in.jsonl", "--output", "out.parquet")
+    assert read_table("out.parquet").attrs["inputs"] == [chat, "plain"]
+
+
+@pytest.mark.parametrize("saved", ["lens.parquet", "lens.csv"])
+def test_a_saved_table_is_ablated_with_its_own_prompts(command, llama, saved):
+    table = twinlens.ffn_lens(llama, PROMPTS, k=3).query("item == 1")
+    twinlens.save_table(table, saved)
+    command("ablate", llama, "--units", saved, "--layers", "1-2", "--output", "out.parquet")
+    assert_saved(twinlens.ablate(llama, PROMPTS, table.query("layer > 0")))
+
+
+def test_tune_decode_score_and_draw(command, t5, capsys):
+    Path("fit.txt").write_text("\n".join(TEXTS))
+    Path("right.txt").write_text("a b\nc\n")
+    command("tune", t5, "--input", "fit.txt", "--output", "lens.safetensors")
+    options = "--tuned lens.safetensors --sublayers --references right.txt --max-new-tokens 3"
+    command("decoder", t5, *PROMPTS, *options.split(), "--output", "out.parquet")
+    tuned, right = twinlens.tune(t5, TEXTS), ["a b", "c"]
+    table = twinlens.decoder_lens(
+        t5, PROMPTS, tuned=tuned, sublayers=True, references=right, max_new_tokens=3
+    )
+    assert_saved(table)
+
+    command(
+        "score", "out.parquet", "--references", "right.txt", "--metric", "cer", "--output", "s.csv"
+    )
+    assert_saved(twinlens.score(table, right, "cer"), "s.csv")
+    command("plot", "s.csv", "--output", "a.png", "--output", "a.pdf")
+    command("show", "out.parquet", "--output", "a.html")
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("a.pdf").read_bytes().startswith(b"%PDF")
+    assert PROMPTS[0] in Path("a.html").read_text()
+    capsys.readouterr()
+    command("show", "out.parquet")
+    assert PROMPTS[0] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.csv", "out.xlsx"])
+def test_the_output_carries_the_inputs_columns(command, llama, output):
+    rows = {"Text": PROMPTS, "id": ["007", "8"], "target": ["x", "y"], "layer": ["mine", "=1"]}
+    pd.DataFrame(rows).to_csv("in.csv", index=False)
+    command("ffn", llama, "--input", "in.csv", "--output", output)
+    first = read_table(output).query("layer == 0")
+    carried = first[["text", "id", "input_target", "input_layer"]]
+    assert carried.to_numpy().T.tolist() == list(rows.values())
+
+
+def test_a_column_with_no_effect_is_one_line_of_warning(command, t5, capsys):
+    Path("in.csv").write_text("text,target\nsay a.wav,x\n")
+    command("decoder", t5, "--input", "in.csv", "--max-new-tokens", 1)
+    printed = capsys.readouterr()
+    assert "twinlens: warning: The column 'target' has no effect on this lens.\n" in printed.err
+    assert printed.out.startswith("say a.wav\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (
+            "decoder m --input in.csv --save-states in.csv",
+            "--save-states would overwrite the input",
+        ),
+        ("decoder m a --output a.parquet --save-states ./a.parquet", "both name"),
+        ("decoder m a --output a.csv --save-states a.csv.twinlens", "both name"),
+        ("decoder m --input in.csv --output link.csv", "--output would overwrite the input"),
+        ("decoder m --input in.csv --save-states a.wav", "would overwrite the input a.wav"),
+        ("decoder m a --references in.csv --output in.csv", "would overwrite"),
+        ("decoder m a --tuned a.wav --save-states a.wav", "would overwrite"),
+        ("ffn m a --output m/config.json", "would overwrite the input m/config.json"),
+        ("tune m a.wav --output a.wav", "would overwrite"),
+        ("ablate m --units in.csv --output in.csv", "would overwrite"),
+        ("show in.csv --output in.csv", "would overwrite"),
+        ("plot in.csv", "Name the figure"),
+        ("ablate m --units in.csv", "is no FFN Lens table"),
+        ("decoder m a --references missing.txt", "Cannot read missing.txt"),
+        ("decoder m a --num-beams 1000000", "num_beams may be at most 256"),
+        ("ffn m a --memory-gb inf", "memory_gb must be above zero and finite"),
+        ("ffn m caf\udce9", "Input 0 is not valid Unicode"),
+        ("ffn m a --target caf\udce9", "targets is not valid Unicode"),
+        ("ffn m a --reading erase", "Did you mean 'erasure'"),
+        pytest.param(f"ffn m {'a' * 40_000} --output a.xlsx", "An Excel cell holds", id="long"),
+    ],
+)
+def test_a_fault_is_named_and_no_file_is_touched(command, words, message):
+    Path("m").mkdir()
+    for name in ("in.csv", "a.wav", "m/config.json"):
+        Path(name).write_text("path\na.wav\n")
+    Path("link.csv").symlink_to("in.csv")
+    with pytest.raises(SystemExit, match=f"^twinlens: .*{message}"):
+        command(*words.split())
+    files = [path for path in Path().rglob("*") if path.is_file()]
+    assert [path.read_text() for path in files] == ["path\na.wav\n"] * 4
+
+
+@pytest.mark.parametrize(
+    ("words", "absent"),
+    [
+        ("ffn --help", "pandas"),
+        ("decoder m a --layers 0-99999999999", "pandas"),
+        ("ffn m a --top 0", "torch"),
+    ],
+)
+def test_nothing_heavy_is_imported_before_arguments_are_checked(words, absent):
+    command = [sys.executable, "-X", "importtime", "-m", "twinlens", *words.split()]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "twinlens.cli.parser" in imported
+    assert not imported & {absent, "matplotlib", "transformers", "snakemake"}
