@@ -99,6 +99,7 @@ def test_any_table_of_text_is_read_back_equal(tmp_path_factory, name, rows):
         ("a.txt", "say a.wav\nb.wav\n", ["say a.wav", "b.wav"]),
         ("a.json", '{"text": "a"}\n{"text": 42}\n', ["a", "42"]),
         ("a.jsonl", f'{json.dumps({"text": CHAT})}\n{{"Text": "b"}}', [CHAT, "b"]),
+        ("a.jsonl", '[{"text": "a"},\n{"text": "b"}]', ["a", "b"]),
         ("a.jsonl", json.dumps({"messages": CHAT}), [CHAT]),
     ],
 )
@@ -149,6 +150,12 @@ def test_no_row_is_left_out_or_joined_in_silence(tmp_path, name, content, rows, 
         assert read_rows(saved(tmp_path, name, content), ["text"]).index.tolist() == rows
 
 
+@pytest.mark.parametrize(("text", "message"), [("a\xa0b", "no-break"), ("a b ", "at its end")])
+def test_a_space_that_nobody_sees_is_kept_and_pointed_out(tmp_path, text, message):
+    with pytest.warns(TwinlensWarning, match=f"first row 2, .*{message}"):
+        assert read_inputs(saved(tmp_path, "a.txt", f"one\n{text}\n")).items == ["one", text]
+
+
 def test_a_typed_target_is_a_token_id_and_any_other_is_text(tmp_path):
     table = pd.DataFrame({"text": ["a", "b"], "target": [4, None]})
     for name in ("a.parquet", "a.jsonl", "records.json"):
@@ -189,7 +196,7 @@ def test_a_workbook_as_a_person_fills_it(tmp_path):
 
 
 def test_clips_count_from_their_manifest_only_for_a_speech_model(tmp_path):
-    inputs = read_inputs(saved(tmp_path, "a.txt", "clips\\a.wav \n"))
+    inputs = read_inputs(saved(tmp_path, "a.txt", "clips\\a.wav\n"))
     heard = inputs.for_model(speech=True).for_model(speech=True)
     assert heard.items == inputs.files() == [str(tmp_path / "clips/a.wav")]
 

@@ -1,5 +1,6 @@
 """From the words that were typed to a command, and from its faults to one message."""
 
+import io
 import os
 import sys
 import warnings
@@ -17,6 +18,8 @@ INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports those signals
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command in `arguments`, by default those of this process."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a token's letters
     try:
         with _warnings_as_lines():
             _dispatch(arguments)

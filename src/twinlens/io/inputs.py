@@ -18,7 +18,7 @@ from twinlens.io.headers import (
     missing_columns,
 )
 from twinlens.io.records import as_table, json_lines_records, json_records, read_parquet_rows
-from twinlens.io.texts import numbered_lines, read_text
+from twinlens.io.texts import numbered_lines, read_text, warn_of_unseen
 
 __all__ = ["clip_path", "place_in", "read_columns", "read_lines", "read_rows", "read_text"]
 
@@ -89,6 +89,7 @@ def read_columns(
             cells.append(texts if name in lists else "".join(texts))
         table[name] = cells
         used += headers[:1]
+    warn_of_unseen(path, (cell for name in table for cell in table[name].explode().items()))
     if others:
         for header, column in storable(rows.drop(columns=used)).items():
             table[f"input_{header}" if header in table else header] = natural(column)

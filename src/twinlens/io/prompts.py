@@ -16,7 +16,7 @@ from twinlens.io.arguments import cell_text, check_text, is_many, is_whole, one_
 from twinlens.io.forms import as_chat, as_clip, is_chat, is_clip
 from twinlens.io.headers import check_distinct, find_column, is_blank, missing_columns
 from twinlens.io.inputs import clip_path, place_in, read_rows
-from twinlens.io.texts import numbered_lines
+from twinlens.io.texts import numbered_lines, warn_of_unseen
 
 INPUT_COLUMNS = "text|path|messages"
 
@@ -149,6 +149,7 @@ def read_inputs(path: str | Path) -> Inputs:
     else:
         rows = read_rows(path, [INPUT_COLUMNS])
     inputs = from_rows(rows, str(path), file=Path(path))
+    warn_of_unseen(path, zip(rows.index, inputs.items, strict=True))
     if Path(path).suffix.lower() == ".xlsx":  # which makes a number of whatever looks like one
         for name in TOKEN_OPTIONS:
             if any(isinstance(cell, int) for cell in inputs.option(name) or ()):

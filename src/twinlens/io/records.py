@@ -1,6 +1,7 @@
 """Tables whose cells have types: JSON, JSON Lines and Parquet."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +12,24 @@ from twinlens.io.headers import column_name
 from twinlens.io.parquet import opened_parquet
 from twinlens.io.texts import check_cells, check_rows, check_size, numbered_lines, read_text
 
+JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
+
 
 def json_records(path: str | Path) -> dict[int, dict[str, Any]]:
     """A list of objects, or an object of columns as pandas writes it, by row."""
     text = read_text(path)
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if getattr(error, "msg", "") == "Extra data":  # JSON Lines is often named .json
-            return json_lines_records(path)
-        raise TwinlensError(f"{path} is not JSON: {error}.") from error
-    if isinstance(content, dict):
-        content = _by_row(path, content)
-    if not isinstance(content, list):
-        raise TwinlensError(f"{path} is not a list of JSON objects.")
-    check_rows(path, len(content))
-    return {n: _record(f"{path}, row {n},", record) for n, record in enumerate(content, 1)}
+    if not text.strip() or JSON_LINES.match(text):  # each format often has the other's name
+        return json_lines_records(path)
+    content = _parsed(path, text)
+    return _listed_records(path, _by_row(path, content) if isinstance(content, dict) else content)
 
 
 def json_lines_records(path: str | Path) -> dict[int, dict[str, Any]]:
     """An object on each line, by line."""
-    records = {}
-    for number, line in numbered_lines(path).items():
+    records, lines = {}, numbered_lines(path)
+    if next(iter(lines.values()), "").lstrip().startswith("["):
+        return _listed_records(path, _parsed(path, "\n".join(lines.values())))
+    for number, line in lines.items():
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -63,6 +60,20 @@ def read_parquet_rows(path: str | Path) -> pd.DataFrame:
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     cells = {name: table[name].to_pylist() for name in names}
     return pd.DataFrame(cells, index=range(1, len(table) + 1), dtype=object)
+
+
+def _parsed(path: str | Path, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise TwinlensError(f"{path} is not JSON: {error}.") from error
+
+
+def _listed_records(path: str | Path, content: Any) -> dict[int, dict[str, Any]]:
+    if not isinstance(content, list):
+        raise TwinlensError(f"{path} is not a list of JSON objects.")
+    check_rows(path, len(content))
+    return {n: _record(f"{path}, row {n},", record) for n, record in enumerate(content, 1)}
 
 
 def _by_row(path: str | Path, columns: dict[str, Any]) -> list[dict[str, Any]]:

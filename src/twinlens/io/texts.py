@@ -1,18 +1,26 @@
 """Text files, read whole as UTF-8."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from twinlens.errors import TwinlensError
+from twinlens.errors import TwinlensError, warn
 from twinlens.io import limits
+
+# What editors and web pages slip into a text unseen, and a tokenizer tells apart.
+UNSEEN = {
+    "a no-break or zero-width space": re.compile("[\\u00a0\\u200b\\ufeff]"),
+    "a space at its end": re.compile(r" \Z"),
+}
 
 
 def read_text(path: str | Path, *, keep_returns: bool = False) -> str:
     """A user's file, with `\\n` at the end of each line unless `keep_returns` is set."""
     text = read_exactly(path)
     if "\0" in text:  # UTF-16 with no mark decodes without an error
-        raise TwinlensError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise TwinlensError(f"{path}, line {line}, is not UTF-8 text, or holds a NUL character.")
     return text if keep_returns else re.sub(r"\r\n?", "\n", text)
 
 
@@ -35,6 +43,17 @@ def numbered_lines(path: str | Path) -> dict[int, str]:
     text = read_text(path)
     check_rows(path, text.count("\n"))
     return {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+
+
+def warn_of_unseen(path: str | Path, cells: Iterable[tuple[int, Any]]) -> None:
+    """Texts stay as they are, so say where they differ from how they look. Cells come by row."""
+    texts = [(number, cell) for number, cell in cells if isinstance(cell, str)]
+    for what, pattern in UNSEEN.items():
+        if found := sorted({number for number, text in texts if pattern.search(text)}):
+            warn(
+                f"{len(found)} row(s) of {path}, first row {found[0]}, have a text with {what}. "
+                "It is kept, and gives other tokens than the text without it."
+            )
 
 
 def check_size(path: str | Path, size: int) -> None:

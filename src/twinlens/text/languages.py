@@ -1,5 +1,6 @@
 """One code for a language, however it was spelled."""
 
+import unicodedata
 from functools import cache
 
 import langcodes
@@ -12,6 +13,7 @@ WITHOUT_SPACES = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"}
 @cache
 def language_code(spelling: str) -> str:
     """`fr` for any of `fr`, `FR`, `fra`, `fra_Latn`, `fr-CA` and `French`."""
+    spelling = unicodedata.normalize("NFKC", spelling)
     base = spelling.strip().replace("-", "_").split("_")[0]
     try:
         known = len(base) <= 3 and langcodes.tag_is_valid(base)
