@@ -202,7 +202,9 @@ def test_clips_count_from_their_manifest_only_for_a_speech_model(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pandas.csv", "a.jsonl", "records.json", "a.parquet", "a.xlsx"])
-@pytest.mark.parametrize(("limit", "message"), [("FILE_BYTES", "GB"), ("INPUTS", "20 rows")])
+@pytest.mark.parametrize(
+    ("limit", "message"), [("FILE_BYTES", "GB"), ("CELLS", "20 cells"), ("INPUTS", "20 rows")]
+)
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, message):
     WRITERS[name](pd.DataFrame({"text": ["a"] * 30}), tmp_path / name)
     monkeypatch.setattr(limits, limit, 20)

@@ -67,13 +67,14 @@ def under_header(path: str | Path, titles: list[list[Any]], grid: Grid) -> pd.Da
     if repeats:
         warn(f"{path} repeats its header in row {min(repeats)}, which is left out.")
     rows = {number: cells for number, cells in body if _filled(cells) and number not in repeats}
-    width = max(map(len, rows.values()), default=0)
+    width = max(map(len, [header, *rows.values()]))
     check_cells(path, len(rows) * width)
-    table = pd.DataFrame([padded(row, width) for row in rows.values()], list(rows), dtype=object)
+    filled_out = [padded(cells, width) for cells in rows.values()]
+    table = pd.DataFrame(filled_out, list(rows), range(width), dtype=object)
     names = {place: str(name).strip() for place, name in enumerate(header) if not is_blank(name)}
     unnamed = [place for place in table if place not in names and _filled(table[place])]
     names |= {place: f"column {place + 1}" for place in unnamed}
-    return table.reindex(columns=sorted(names)).rename(columns=names)
+    return table[sorted(names)].rename(columns=names)
 
 
 def padded(cells: list[Any], width: int) -> list[Any]:

@@ -67,9 +67,10 @@ def with_input_columns(table: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
 
 def _only(about: dict[str, Any], items: set[int]) -> dict[str, Any]:
     kept = dict(about)
-    if "inputs" in about:
-        inputs = enumerate(about["inputs"] if items else [])
-        kept["inputs"] = [given if item in items else None for item, given in inputs]
+    for key in ("inputs", "references"):
+        if isinstance(about.get(key), list):
+            values = enumerate(about[key] if items else [])
+            kept[key] = [value if item in items else None for item, value in values]
     if "models" in about:
         kept["models"] = {name: _only(part, items) for name, part in about["models"].items()}
     return kept

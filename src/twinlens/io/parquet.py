@@ -94,6 +94,8 @@ def opened_parquet(path: str | Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path) as file:
             yield file
+    except MemoryError:  # Arrow's own is an ArrowException, and says nothing against the file
+        raise
     except (OSError, ValueError, pa.ArrowException) as error:
         raise DamagedTableError(f"{path} is damaged, or is not Parquet: {error}", path) from error
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from twinlens.errors import TwinlensError
 from twinlens.io.headers import column_name
 from twinlens.io.parquet import opened_parquet
 from twinlens.io.texts import check_cells, check_rows, check_size, numbered_lines, read_text
 
+BATCH_ROWS = 128
 JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
 
 
@@ -52,11 +54,15 @@ def as_table(path: str | Path, records: dict[int, dict[str, Any]]) -> pd.DataFra
 def read_parquet_rows(path: str | Path) -> pd.DataFrame:
     """Cells as Python's values, so that a missing token id turns no other into a float."""
     with opened_parquet(path) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_rows(path, file.metadata.num_rows)
         check_cells(path, file.metadata.num_rows * len(file.schema_arrow))
-        check_size(path, sum(group.total_byte_size for group in groups))
-        table = file.read()
+        # A text that many rows repeat is stored once, so only reading tells the size.
+        batches, size = [], 0
+        for batch in file.iter_batches(BATCH_ROWS):
+            size += batch.nbytes
+            check_size(path, size)
+            batches.append(batch)
+        table = pa.Table.from_batches(batches, file.schema_arrow)
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     cells = {name: table[name].to_pylist() for name in names}
     return pd.DataFrame(cells, index=range(1, len(table) + 1), dtype=object)

@@ -15,7 +15,7 @@ from openpyxl.utils.escape import unescape
 
 from twinlens.errors import TwinlensError, warn
 from twinlens.io.headers import Grid, header_place, is_blank, missing_columns, under_header
-from twinlens.io.texts import check_size
+from twinlens.io.texts import check_cells, check_size
 
 # What XML cannot hold or would change, and an underscore that looks like Excel's escape for those.
 UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -77,9 +77,16 @@ def _cells(path: str | Path, *, data_only: bool) -> dict[str, list[tuple]]:
     with warnings.catch_warnings(action="ignore"):  # of styles and charts, which are not read
         workbook = openpyxl.load_workbook(path, read_only=True, data_only=data_only)
         with closing(workbook):
+            sheets: dict[str, list[tuple]] = {}
+            count = 0
             for sheet in workbook.worksheets:
                 sheet.reset_dimensions()  # some programs state a wrong size
-            return {sheet.title: list(sheet.values) for sheet in workbook.worksheets}
+                rows = sheets.setdefault(sheet.title, [])
+                for row in sheet.values:
+                    count += len(row) or 1
+                    check_cells(path, count)
+                    rows.append(row)
+            return sheets
 
 
 def _text(sheet: Any, text: str) -> Any:
