@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from twinlens.cli.parser import parse
-from twinlens.cli.workflow import run_workflow
 from twinlens.errors import TwinlensError, TwinlensWarning
+from twinlens.pipeline.launch import run_workflow
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports those signals
 
@@ -34,8 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _dispatch(arguments: list[str]) -> None:
     if arguments[:1] == ["run"]:
         run_workflow(arguments[1:])
-    command, options = parse(arguments)
     _quieten_libraries()
+    if arguments[:1] == ["doctor"]:
+        from twinlens.pipeline.doctor import doctor  # it imports Snakemake
+
+        sys.exit(doctor(arguments[1:]))
+    command, options = parse(arguments)
     from twinlens.cli.commands import run_command  # after parsing, so that --help needs no pandas
 
     run_command(command, options)
