@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from twinlens.views.kinds import at_depth
 from twinlens.views.panels import facets, lines
 from twinlens.views.saving import Figures, Tables
 
@@ -21,13 +22,6 @@ def draw_depth(tables: Tables) -> Figures:
     for model, rows in tables["exits"].groupby("model", sort=False):
         title = f"Leaving the encoder early: {model}"
         yield f"exits--{model}", facets(rows, _exits, "dataset", title=title, size=(3.2, 2.3))
-
-
-def at_depth(rows: pd.DataFrame) -> pd.DataFrame:
-    """A layer's attention block is drawn half a layer below it."""
-    if "site" not in rows:
-        return rows
-    return rows.assign(layer=rows["layer"] - 0.5 * (rows["site"] == "attention"))
 
 
 def _exits(axes: Axes, rows: pd.DataFrame) -> None:

@@ -9,5 +9,9 @@ import yaml
 
 @cache
 def texts_of(study: str) -> dict[str, Any]:
-    """The study's `texts.yaml`."""
-    return yaml.safe_load((Path(__file__).parent / study / "texts.yaml").read_bytes())
+    """The study's `texts.yaml`, and after its own captions those that studies share."""
+    own, shared = (
+        yaml.safe_load((Path(__file__).parent / folder / "texts.yaml").read_bytes())
+        for folder in (study, ".")
+    )
+    return own | {part: own[part] | captions | own[part] for part, captions in shared.items()}

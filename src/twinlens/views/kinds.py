@@ -88,9 +88,14 @@ def in_depth_order(rows: pd.DataFrame) -> pd.DataFrame:
     layer = rows["layer"].astype(int).astype(str)
     if "site" not in rows:
         return rows.assign(place=layer, depth=rows["layer"]).sort_values("depth", kind="stable")
-    site = rows["site"].fillna("ffn").mask(rows["layer"] == 0, "embedding")
+    site = rows["site"].fillna("ffn")
     depth = rows["layer"] - 0.5 * (site == "attention")
     return rows.assign(place=layer + " " + site, depth=depth).sort_values("depth", kind="stable")
+
+
+def at_depth(rows: pd.DataFrame) -> pd.DataFrame:
+    """For a curve by layer, on which a layer's attention block lies half a step below it."""
+    return in_depth_order(rows).assign(layer=lambda own: own["depth"])
 
 
 def has(rows: pd.DataFrame, column: str) -> bool:

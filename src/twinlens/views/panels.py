@@ -127,6 +127,8 @@ def lines(
                 band = curve[x], curve["low"], curve["high"]
                 axes.fill_between(*band, color=colour(place), alpha=0.18, linewidth=0)
     _label(axes, x, label, percent)
+    if x == "layer" and (rows[x] % 1).any():
+        axes.set_xlabel("layer (half steps: after attention)")
 
 
 def stacked(

@@ -68,7 +68,7 @@ def show(table: Tables, inputs: Sequence[object] | None = None, model: str = "mo
 
 def _examples(rows: pd.DataFrame) -> pd.DataFrame:
     """In the shape of a study's examples. Of a user's own columns, only `reference` is shown."""
-    clashing = ["name", "source", "answer", "right", "score", "metric", "rule", "out_of"]
+    clashing = ["name", "group", "source", "answer", "right", "score", "metric", "rule", "out_of"]
     return rows.drop(columns=clashing, errors="ignore").assign(
         variant=variants(rows, apart=["model", "dataset"]),
         model=rows.get("model", ""),

@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from twinlens.studies.capitals.types import TYPES
+from twinlens.studies.depth_figures import draw_depth
 from twinlens.views import wording
 from twinlens.views.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, YELLOW
 from twinlens.views.panels import facets, lines, stacked
@@ -24,6 +25,7 @@ def draw(tables: Tables) -> Figures:
     paint = partial(lines, hue="casing", label="accuracy", percent=True)
     yield "accuracy", facets(tables["accuracy"], paint, "model", title="Accuracy on capitals")
 
+    yield from draw_depth(tables)
     yield "example_types", _types(tables["examples"])
     for model, rows in tables["examples"].groupby("model"):
         colombia = rows[rows["prompt"].str.contains("colombia", case=False)]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -20,7 +21,7 @@ CHANGES = {"pruned": "pruned from the layer below", "overthought": "wrong after 
 
 
 def draw(tables: Tables) -> Figures:
-    chance = _random_sets(tables["accuracy"]).query("measure == 'chance'")
+    chance = tables["accuracy"].query("measure == 'chance'").replace({"dataset": RANDOM_SETS})
     paint = partial(_outcomes, chance=chance.groupby("dataset")["value"].first())
     title = "Outcomes by encoder layer"
     yield "outcomes", facets(_random_sets(tables["outcomes"]), paint, "dataset", title=title)
@@ -49,7 +50,12 @@ def draw(tables: Tables) -> Figures:
 
 
 def _random_sets(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["dataset"].isin(RANDOM_SETS)].replace({"dataset": RANDOM_SETS})
+    """The two are one set where every formula is short, and are then drawn once."""
+    validation, short = (table[table["dataset"] == name] for name in RANDOM_SETS)
+    is_one = np.array_equal(validation["value"], short["value"], equal_nan=True)
+    return pd.concat([validation] if is_one else [validation, short]).replace(
+        {"dataset": RANDOM_SETS}
+    )
 
 
 def _outcomes(axes: Axes, rows: pd.DataFrame, chance: pd.Series) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
+from twinlens.studies.depth_figures import draw_depth
 from twinlens.studies.speech.types import POOLED, TYPES
 from twinlens.views.colours import GREEN, GREY, ORANGE, PURPLE, RED, SKY
 from twinlens.views.panels import facets, lines, remark, stacked
@@ -37,6 +38,7 @@ def draw(tables: Tables) -> Figures:
         paint = partial(lines, hue="lens", label="capped error rate", order=["raw", "tuned"])
         yield "tuned", facets(both, paint, "task", "model", title="The tuned lens beside the raw")
 
+    yield from draw_depth(tables)
     for model, rows in tables["examples"].groupby("model"):
         foreign = rows[~rows["dataset"].str.startswith("en,")]
         shown = rows[rows["prompt"] == (foreign if len(foreign) else rows)["prompt"].iloc[0]]

@@ -61,7 +61,6 @@ tables:
   errors: The error rate, plain and capped at 1, by task, language and encoder layer.
   types: The share of each type of output, by task, language and encoder layer.
   tuned: The error rates under the raw and the tuned lens.
-  fits: What each tuned lens was fitted on, or why none was.
   emergence: The layer at which each task emerges. It is undefined where the top layer gets nothing right.
 names:
   error_rate: error rate

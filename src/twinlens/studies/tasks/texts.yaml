@@ -6,13 +6,19 @@ asks: >-
   reference's first token.
 terms:
   Layer: In an encoder, layer 0 is the embedding. In a decoder-only model it is the first block. The last gives the model's own answer.
+  Scores: >-
+    "Exact match" and "contains" are the share of outputs that equal the reference, or hold it. chrF and BLEU are overlap with it
+    in characters and in words, from 0 to 100. WER and CER are edits for each of its words or characters, so lower is better.
   First token: The share of items whose reference starts with the token that the logit lens finds likeliest at that layer.
+  Logit lens: What a decoder-only model would predict if it stopped after a layer.
   Raw and tuned: >-
     The raw lens gives a layer's states to the decoder as they are. The tuned lens first maps them linearly towards the top
     layer's, with a map fitted on other items. Its layer 0 has seen no context, and shows what the map alone can do.
 
 figures:
-  scores: Each model's score on each task, by layer, with 95% bands. For WER and CER lower is better. Dashed lines are the tuned lens.
+  scores: >-
+    Each model's score on each task, by layer, with 95% bands. For WER and CER lower is better. Layer 0 of an encoder is its
+    embedding, and the last layer gives the model's own answer. Dashed lines, if any, are the tuned lens, which maps each layer towards the top one first.
   groups: The score by layer within each group of a task's items, with 95% bands. Only the ten largest groups are drawn.
   differences: >-
     Each model's score less that of the task's first model, on the same items, with paired 95% bands. Where depths
@@ -21,21 +27,12 @@ figures:
     Graded measures, which move before the output does, with 95% bands. For an encoder-decoder, the log-probability that the
     decoder gives the whole reference. For a decoder-only model, the logit lens's probability of its first token, and how
     many logits each FFN adds to that token, above the vocabulary's mean.
-  settling: >-
-    The share of items, by layer, whose output is already the top layer's and stays so (settled); that have been right at this
-    layer or below (right so far); and that were right below and are wrong here (lost). Bands are 95% intervals.
-  exits: >-
-    The score against the share of the encoder's arithmetic that is saved by decoding from a lower layer, with 95% bands. Each
-    point is a layer, and the leftmost is the whole model.
 
 tables:
   scores: Each model's score on each task, by layer.
   groups: The same within each group of items.
   differences: Each model's score less that of the task's first model, on the items that both have.
   signals: The reference's log-probability, or its first token's probability and the FFN's contribution to it.
-  settling: The shares of items that have settled, have been right so far, and are lost, by layer.
-  exits: Each layer's score, with the share of the encoder's work that leaving there saves.
-  fits: What each tuned lens was fitted on, or why none was.
 names:
   dataset: task
   n: items

@@ -5,6 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
+from twinlens.studies.depth_figures import draw_depth
 from twinlens.views.panels import facets, lines, remark
 from twinlens.views.saving import Figures, Tables
 from twinlens.views.text_tables import layer_table
@@ -34,6 +35,7 @@ def draw(tables: Tables) -> Figures:
         paint = partial(lines, hue="lens", label="chrF", order=["raw", "tuned"])
         yield "tuned", facets(chrf, paint, "panel", title="The tuned lens beside the raw")
 
+    yield from draw_depth(tables)
     for model, rows in tables["examples"].groupby("model"):
         shortest = rows.loc[rows["prompt"].str.len().sort_values(kind="stable").index]
         chosen = shortest.drop_duplicates("dataset").head(2)[["dataset", "item"]]

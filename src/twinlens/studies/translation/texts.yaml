@@ -11,6 +11,7 @@ terms:
   ΔTED: >-
     How far an output's syntax tree is from the source's, less how far the reference's is. Below zero, the
     output keeps closer to the source's structure.
+  Right: In the explorer and in the figure of where answers settle, a translation is right with a chrF of 50 or more.
   Resource level: Low-resource languages, such as Xhosa and Zulu, have little text to train on.
   Raw and tuned: >-
     The raw lens gives a layer's states to the decoder as they are, as the paper does. The tuned lens first maps them
@@ -52,13 +53,13 @@ figures:
     Layer 0 has seen no context, so its tuned score is what the map alone can do. The top layer is the same in both.
   example_layers: >-
     The shortest sentence of a direction, as it is translated from each encoder layer, like the paper's Table 4.
+    The tuned lens, if any, maps each layer towards the top one first.
     […] marks an output that was cut at the cap on new tokens.
 
 tables:
   quality: Each score, by direction and encoder layer. A signature says how sacreBLEU computed it.
   levels: Each score, averaged over the directions of a resource level.
   tuned: Each score under the raw and the tuned lens, by direction and encoder layer.
-  fits: What each tuned lens was fitted on, or why none was.
   metrics: Whether the optional scores, COMET and ΔTED, were measured.
 names:
   bleu: BLEU

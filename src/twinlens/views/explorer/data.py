@@ -15,7 +15,7 @@ from twinlens.views.kinds import has, in_depth_order, variants
 from twinlens.views.wording import short_names
 
 COLUMNS = (
-    *("prompt", "reference", "source", "answer", "explained", "contrasted", "right"),
+    *("prompt", "reference", "source", "answer", "explained", "contrasted", "group", "right"),
     *("place", "position", "token", "variant", "label"),
     *("output", "truncated", "score", "reference_logprob"),
     *("tokens", "scores", "rank", "probability", "experts"),
@@ -72,7 +72,7 @@ def _group(rows: pd.DataFrame) -> dict[str, Any]:
     varying = [column for column in present if column not in constant]
 
     firsts = rows.drop_duplicates("item").sort_values("item")
-    titles = firsts["name"] if has(firsts, "name") else short_names(list(firsts["prompt"]))
+    titles = short_names(list(firsts["name" if has(firsts, "name") else "prompt"].astype(str)))
     items = _plain(firsts[constant].assign(id=firsts["item"].astype(str), name=titles), "records")
     cells = _plain(rows[varying], "values")
     for item, key in zip(items, firsts["item"], strict=True):

@@ -57,6 +57,7 @@ function facts(group, rows) {
   const entries = {
     Input: element("div", "prompt", inOwnDirection(element("div", "", visibleText(first.prompt ?? "")))),
     "Source word": text(first.source),
+    Group: text(first.group),
     Reference: text(first.reference),
     Answer: first.answer === "" ? "(empty)" : text(first.answer),
     "Target token": tokens("explained"),

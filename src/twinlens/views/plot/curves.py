@@ -3,10 +3,9 @@
 from functools import partial
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from twinlens.views.kinds import has, in_depth_order, top_outputs
+from twinlens.views.kinds import at_depth, has, top_outputs
 from twinlens.views.panels import facets, lines
 
 MEASURES = {
@@ -25,13 +24,15 @@ STANDARD_ERRORS = 1.96
 
 def draw_scores(rows: pd.DataFrame, title: str) -> Figure:
     """A line for each model, lens or group, with its interval."""
-    rows = _by_depth(rows).assign(value=rows["score"], panel="bands are 95% intervals")
-    return facets(rows, partial(_curves, label="score"), "panel", title=title, size=(6.4, 3.2))
+    rows = at_depth(rows).assign(value=rows["score"], panel="bands are 95% intervals")
+    return facets(
+        rows, partial(lines, hue="variant", label="score"), "panel", title=title, size=(6.4, 3.2)
+    )
 
 
 def draw_means(rows: pd.DataFrame, title: str) -> Figure:
     """A panel for each of the table's measures. Several positions of an item count as one."""
-    rows = _by_depth(rows)
+    rows = at_depth(rows)
     if "output" in rows and "tokens" not in rows:
         rows["settled"] = rows["output"] == top_outputs(rows, ["item", "variant"])
     if has(rows, "rank"):
@@ -47,17 +48,5 @@ def draw_means(rows: pd.DataFrame, title: str) -> Figure:
     is_share = means["measure"].isin(SHARES)
     means.loc[is_share, ["low", "high"]] = means.loc[is_share, ["low", "high"]].clip(0, 1)
     means["measure"] = means["measure"].map(MEASURES)
-    paint = partial(_curves, label="mean ± 1.96 SE", order=rows["variant"].unique())
+    paint = partial(lines, hue="variant", label="mean ± 1.96 SE", order=rows["variant"].unique())
     return facets(means, paint, "measure", title=f"{title}, {rows['item'].nunique():,} items")
-
-
-def _by_depth(rows: pd.DataFrame) -> pd.DataFrame:
-    """A layer's attention block lies half a step below it."""
-    rows = in_depth_order(rows)
-    return rows.assign(layer=rows["depth"])
-
-
-def _curves(axes: Axes, rows: pd.DataFrame, label: str, order: list[str] | None = None) -> None:
-    lines(axes, rows, "variant", label, order=order)
-    if (rows["layer"] % 1).any():
-        axes.set_xlabel("layer (half steps are after its attention)")

@@ -20,7 +20,6 @@ HEADS = {
     "sd": "standard deviation",
     "side": "must be",
 }
-CLAIMS_CAPTION = "Every quantity that this study's claims are judged by, with what it must be."
 
 
 def figures_of(
@@ -51,11 +50,11 @@ def figures_of(
 
 def tables_of(folder: Path, study: Any, numbers: Iterator[int]) -> list[dict[str, Any]]:
     """Each with its whole CSV file. Of a long table the page shows the first rows."""
-    captions = {**study.texts["tables"], "claims": CLAIMS_CAPTION}
+    captions = study.texts["tables"]
     tables = []
     for path in _in_order([folder / f"{name}.csv" for name in study.tables], captions):
         table = study.tables[path.stem]
-        if table.empty and path.stem == "claims":
+        if table.empty:  # such as that of a tuned lens that was off
             continue
         shown = table if len(table) <= WHOLE_UP_TO else table.head(FIRST_ROWS)
         words = readable(shown, study.texts.get("names", {}))
