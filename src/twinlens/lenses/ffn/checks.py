@@ -118,8 +118,13 @@ def _layers_fault(anatomy: Anatomy, queries: Sequence[Query], whole: Record) -> 
     for index, (layer, seen) in enumerate(zip(anatomy.layers, whole.layers, strict=True)):
         # What a hook does to the stream between two blocks is one more write.
         after = seen["block_output"] if anatomy.is_hooked else whole.block_outputs[index]
-        if not near(seen["block_input"] + _writes(layer, seen), after):
+        writes = _attention_write(layer, seen) + layer.ffn_write(seen["ffn_output"])
+        if not near(seen["block_input"] + writes, after):
             return f"layer {index}'s attention and FFN do not sum to what it adds to the stream"
+        # Where attention and the FFN run side by side, both read the block's input.
+        streams = seen["block_input"] + _attention_write(layer, seen), seen["block_input"]
+        if not any(near(stream, seen["residual"]) for stream in streams):
+            return f"what goes into the FFN's norm in layer {index} is not the residual stream"
         if not near(layer.normed(seen["residual"]), seen["ffn_input"]):
             return f"the FFN's norm in layer {index} does not give that FFN's input"
         activity = layer.ffn.activity(seen)
@@ -133,9 +138,8 @@ def _layers_fault(anatomy: Anatomy, queries: Sequence[Query], whole: Record) -> 
     return None
 
 
-def _writes(layer: Layer, seen: Seen) -> Tensor:
-    attention = seen["attention"] + seen.get("cross_attention", 0)
-    return attention * layer.write_scale + layer.ffn_write(seen["ffn_output"])
+def _attention_write(layer: Layer, seen: Seen) -> Tensor:
+    return (seen["attention"] + seen.get("cross_attention", 0)) * layer.write_scale
 
 
 def _added_by_hooks(anatomy: Anatomy, queries: Sequence[Query], index: int) -> Tensor:
