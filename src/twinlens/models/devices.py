@@ -1,5 +1,7 @@
 """Where a model runs, and in what precision."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ WEIGHTS_SHARE = 0.8  # of each GPU's free memory; the rest is for batches
 def choose_device(device: str | torch.device | None) -> str:
     """`cuda` means every visible GPU that the model needs, and `cuda:1` that one alone."""
     if device in (None, "auto"):
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         chosen = torch.device(device or "")
     except (RuntimeError, TypeError):
@@ -21,7 +23,24 @@ def choose_device(device: str | torch.device | None) -> str:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
         raise TwinlensError(f"Asked for {device}, but torch {torch.__version__} sees no such GPU.")
+    if chosen.type == "cuda":
+        prepare_gpus(range(gpus) if chosen.index is None else [chosen.index])
     return str(chosen)
+
+
+def prepare_gpus(gpus: Iterable[int]) -> None:
+    """Refuse a card that this torch has no kernels for, and do without a C compiler."""
+    built_for = re.findall(r"sm_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    oldest = min(((int(major), int(minor)) for major, minor in built_for), default=(0, 0))
+    for gpu in gpus:
+        if torch.cuda.get_device_capability(gpu) < oldest:
+            raise TwinlensError(
+                f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(gpu)}. "
+                "Install its build for CUDA 12.6; in the workflow, set cuda=12."
+            )
+    # From 2.13, torch compiles a `bmm` whose inner size is 1, as rotary positions' is, with Triton.
+    if hasattr(torch.backends, "python_native"):
+        torch.backends.python_native.disable_operations("bmm")
 
 
 def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:

@@ -107,7 +107,7 @@ def _placed(model: Any, placement: Placement) -> Any:
     if placement.revision:
         warn("revision has no effect on a model that is already loaded.")
     dtype = choose_dtype(placement.dtype) or model.dtype
-    device = choose_device(placement.device) if placement.device else str(model.device)
+    device = choose_device(placement.device or model.device)
     if dtype == model.dtype and device in (str(model.device), model.device.type):
         return model
     if is_quantised(model):
