@@ -13,19 +13,19 @@ WORKFLOW_FILES := Snakefile workflow
 .PHONY: run test test-conda test-slurm bench reference format pins
 
 run: .venv/.installed $(if $(filter conda,$(SDM)),$(CONDA))
-	$(BIN)/snakemake --cores $(CORES) $(DEPLOY) $(ARGS)
+	$(BIN)/snakemake $(ARGS) --cores $(CORES) $(DEPLOY)
 
-test: .venv/.installed
+test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/snakefmt --check $(WORKFLOW_FILES)
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --dist loadfile
 
-test-conda: .venv/.installed $(CONDA)
+test-conda: .venv/.dev $(CONDA)
 	$(BIN)/pytest -m conda
 
-test-slurm: .venv/.installed
+test-slurm: .venv/.dev
 	$(BIN)/pytest -m slurm
 
 bench: .venv/.installed
@@ -33,22 +33,27 @@ bench: .venv/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 reference: .venv/.installed $(CONDA)
-	$(BIN)/snakemake --cores $(CORES) --sdm conda --configfile config/reference.yaml $(ARGS)
+	$(BIN)/snakemake $(ARGS) --cores $(CORES) --sdm conda --configfile config/reference.yaml
 	$(BIN)/python tools/publish_reference.py results/reference-run
 
-format: .venv/.installed
+format: .venv/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt $(WORKFLOW_FILES)
 
-pins: .venv/.installed
+pins: .venv/.dev
 	$(BIN)/python tools/pin_envs.py
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 .conda/.installed: | .venv/.installed
+	$(BIN)/pip install --quiet py-rattler
 	$(BIN)/python tools/get_conda.py .conda
 	touch $@
