@@ -8,6 +8,14 @@ smollm2-360m:
   id: HuggingFaceTB/SmolLM2-360M-Instruct
   revision: a10cc1512eabd3dde888204e902eca88bddb4951
   parameters: 0.36
+smollm2-1.7b:
+  id: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  revision: 31b70e2e869a7173562077fd711b654946d38674
+  parameters: 1.7
+pythia-410m:
+  id: EleutherAI/pythia-410m
+  revision: 9879c9b5f8bea9051dcb0e68dff21493d67e9d4f
+  parameters: 0.41
 qwen2.5-1.5b: {id: Qwen/Qwen2.5-1.5B, parameters: 1.5}
 qwen2.5-14b: {id: Qwen/Qwen2.5-14B, parameters: 14.8, dtype: bfloat16}
 llama-3.1-8b: {id: meta-llama/Llama-3.1-8B, parameters: 8.0, dtype: bfloat16}

@@ -5,7 +5,15 @@ import pandas as pd
 
 from twinlens.lenses.ffn.stage_names import SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import ESTIMATE, difference, interval, mean_draws, ratio, sum_draws
-from twinlens.studies.ffn.variants import ERASURE, LOGIT_LENS, NO_CONTROL, RANDOM_UNITS
+from twinlens.studies.ffn.variants import (
+    EFFECT,
+    ERASURE,
+    LOGIT_LENS,
+    NO_CONTROL,
+    PUSH_CARRIED,
+    PUSH_LOST,
+    RANDOM_UNITS,
+)
 
 STAGE_RATES = (SEMANTIC, SELF_EMPHASIS)
 COLUMNS = ["reading", "control", "measure", *ESTIMATE]
@@ -42,7 +50,7 @@ def _measures(rows: pd.DataFrame) -> dict[str, np.ndarray]:
 
     shown = {stage: (rows["stage"] == stage).groupby(rows["item"]).any() for stage in STAGE_RATES}
     return {stage: mean_draws(own, own.index) for stage, own in shown.items()} | {
-        "push lost": share("push_lost", "push"),
-        "push carried": share("push_carried", "gap"),
-        "effect on the answer": mean_draws(rows["effect"], rows["item"]),
+        PUSH_LOST: share("push_lost", "push"),
+        PUSH_CARRIED: share("push_carried", "gap"),
+        EFFECT: mean_draws(rows["effect"], rows["item"]),
     }

@@ -12,7 +12,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from twinlens.lenses.ffn.stage_names import MAIN_STAGES, STAGES
-from twinlens.studies.ffn.variants import BASELINES, CRITICAL, LENS, MATCHED, RANDOM_UNITS
+from twinlens.studies.ffn.variants import (
+    BASELINES,
+    CRITICAL,
+    EFFECT,
+    ERASURE,
+    LENS,
+    LOGIT_LENS,
+    MATCHED,
+    NO_CONTROL,
+    OTHER_ITEM,
+    RANDOM_UNITS,
+    SPAN,
+)
 from twinlens.views import wording
 from twinlens.views.colours import STAGE_COLOURS
 from twinlens.views.panels import MARKERS, dots, facets, lines, remark, stacked
@@ -21,6 +33,7 @@ from twinlens.views.text_tables import text_table
 from twinlens.views.theme import colour
 
 COLOURS = STAGE_COLOURS
+CONTROLS = {NO_CONTROL: None, RANDOM_UNITS: "0.3", OTHER_ITEM: "0.6"}  # in greys
 HARMS = {
     "flipped": "share flipped",
     "probability_drop": "probability drop",
@@ -48,6 +61,10 @@ def _figures(tables: Tables, model: str) -> Figures:
     figure = panels(stages, paint, "Stages by layer", "reading", "dataset", **layout)
     yield "stages", _with_scale(figure)
 
+    compared = tables["readings"][tables["readings"]["control"].isin(CONTROLS)]
+    layout = {"size": (2.4, 1.7), "shared": True}
+    yield "readings", panels(compared, _readings, "Readings", "measure", "dataset", **layout)
+
     title = "Similarity of key subspaces"
     yield "similarity", panels(tables["similarity"], _similarity_matrix, title, size=(3.5, 2.8))
 
@@ -70,7 +87,7 @@ def _figures(tables: Tables, model: str) -> Figures:
     layout = {"size": (2.6, 2.9), "shared": True}
     yield "sensitivity", panels(variants, paint, "Stages as settings change", **layout)
 
-    examples = tables["examples"]
+    examples = tables["examples"][tables["examples"]["reading"] == SPAN]
     if len(staged := examples[examples["right"] & examples["label"].isin(MAIN_STAGES)]):
         yield "example_tokens", _tokens(staged, model)
 
@@ -84,6 +101,17 @@ def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> N
         if name not in set(rows[y]):
             left = axes.get_yaxis_transform()
             axes.text(0.03, line, "no item qualifies", transform=left, size=8, style="italic")
+
+
+def _readings(axes: Axes, rows: pd.DataFrame) -> None:
+    for place, (control, shade) in enumerate(CONTROLS.items()):
+        style = {"color": shade or colour(0), "marker": MARKERS[place], "label": control}
+        own = rows[rows["control"] == control]
+        dots(axes, own, "reading", [SPAN, ERASURE, LOGIT_LENS], 0.24 * (place - 1), **style)
+    if rows["measure"].iloc[0] == EFFECT:
+        axes.set_xlabel("nats")
+    else:
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
 def _sensitivity(axes: Axes, rows: pd.DataFrame, names: Iterable[str]) -> None:
@@ -156,8 +184,6 @@ def _auroc(axes: Axes, rows: pd.DataFrame) -> None:
 
 def _tokens(staged: pd.DataFrame, model: str) -> Figure:
     """For three words that show the most stages, each stage's most helpful layer."""
-    if "reading" in staged:
-        staged = staged[staged["reading"] == staged["reading"].iloc[0]]
     key = ["dataset", "item"]
     best = staged.sort_values("contribution", ascending=False).drop_duplicates([*key, "label"])
     shown = best.groupby(key).size().nlargest(3).reset_index()[key]

@@ -4,8 +4,19 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from twinlens.lenses.ffn.stage_names import MAIN_STAGES
-from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, RANDOM_KEYS
+from twinlens.lenses.ffn.stage_names import MAIN_STAGES, SEMANTIC
+from twinlens.studies.ffn.variants import (
+    CRITICAL,
+    DOUBLE_K,
+    ERASURE,
+    HALF_K,
+    LENS,
+    LOGIT_LENS,
+    NO_CONTROL,
+    PUSH_LOST,
+    RANDOM_KEYS,
+    SPAN,
+)
 from twinlens.views.saving import Tables
 from twinlens.views.wording import estimate, number, percent
 
@@ -13,10 +24,26 @@ RUN = ["model", "dataset"]
 
 
 def headlines(tables: Tables) -> Iterator[str]:
-    """Each model's accuracy, which says how many items the stages rest on."""
+    """Each model's accuracy, which says how many items the stages rest on, and its readings."""
+    compared = tables["readings"][tables["readings"]["control"] == NO_CONTROL]
     for row in tables["overall"].query("measure == 'accuracy'").to_dict("records"):
         right = f"{estimate(row, percent)} of {row['n']} answers are right"
-        yield f"{row['model']}, {row['dataset']}: {right}."
+        own = compared[
+            (compared["model"] == row["model"]) & (compared["dataset"] == row["dataset"])
+        ]
+        yield f"{row['model']}, {row['dataset']}: {right}.{_readings(own)}"
+
+
+def _readings(compared: pd.DataFrame) -> str:
+    if compared.empty:
+        return ""
+    values = compared.pivot(index="reading", columns="measure", values="value")
+    values = values.loc[[ERASURE, SPAN, LOGIT_LENS]]
+    found, lost = (" / ".join(map(percent, values[name])) for name in (SEMANTIC, PUSH_LOST))
+    return (
+        f" Erasure / span / the logit lens find the source word's meaning in {found} of them, "
+        f"and the critical units lose {lost} of their push without the tokens shown."
+    )
 
 
 def in_the_papers_terms(tables: Tables) -> Iterator[tuple[str, str]]:

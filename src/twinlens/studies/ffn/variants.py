@@ -16,6 +16,9 @@ SPAN = "span"
 ERASURE = "erasure"
 NO_CONTROL = "the reading itself"
 OTHER_ITEM = "shuffled"
+PUSH_LOST = "push lost"
+PUSH_CARRIED = "push carried"
+EFFECT = "effect on the answer"
 
 CRITICAL = "critical units"
 RANDOM_UNITS = "random units"  # also a control for a reading
