@@ -1,13 +1,21 @@
+import pandas as pd
 import pytest
+import tiny
 import torch
 
-from twinlens.models import screening
-from twinlens.models.screening import TopTokens
+from twinlens import decoder_lens, ffn_lens
+from twinlens.models import screening, top_tokens
+from twinlens.models.top_tokens import TopTokens
 
 VOCABULARY, WIDTH = 9001, 96
-needs_vnni = pytest.mark.skipif(
-    not screening._suits_screening(torch.empty(VOCABULARY, 1)), reason="this CPU has no VNNI"
+needs_int8 = pytest.mark.skipif(
+    not screening.suits_screening(torch.empty(VOCABULARY, 1)), reason="this CPU has no AVX2"
 )
+
+
+@pytest.fixture(autouse=True)
+def screen_at_once(monkeypatch):
+    monkeypatch.setattr(top_tokens, "WORTHWHILE_ROWS", 0)
 
 
 def unembedding(seed):
@@ -20,7 +28,7 @@ def unembedding(seed):
     return weight, hidden
 
 
-@pytest.mark.parametrize("screened", [pytest.param(True, marks=needs_vnni), False])
+@pytest.mark.parametrize("screened", [pytest.param(True, marks=needs_int8), False])
 @pytest.mark.parametrize("count", [1, 5])
 @pytest.mark.parametrize("biased", [False, True])
 def test_the_top_tokens_are_those_of_the_whole_product(biased, count, screened, monkeypatch):
@@ -41,10 +49,10 @@ def test_the_top_tokens_are_those_of_the_whole_product(biased, count, screened, 
     assert (tokens == expected.topk(count).indices).float().mean() > 0.98
 
 
-@needs_vnni
+@needs_int8
 def test_no_logit_is_above_its_ceiling():
     weight, hidden = unembedding(0)
-    ceilings, unit, shift = screening._Screen(weight).ceilings(hidden, None, [])
+    ceilings, unit, shift = screening.Screen(weight).ceilings(hidden, None, [])
     assert (hidden @ weight.T <= ceilings[:, :VOCABULARY] * unit + shift).all()
 
 
@@ -55,3 +63,33 @@ def test_flat_logits_half_precision_and_almost_all_tokens_suppressed():
     expected = (hidden @ weight.bfloat16().float().T).amax(1)
     assert torch.allclose(top(hidden)[0][:, 0], expected, rtol=1e-3, atol=1e-3)
     assert top(hidden, 2, range(2, VOCABULARY))[1].sort().values.eq(torch.arange(2)).all()
+
+
+@needs_int8
+def test_the_largest_whole_numbers_do_not_overflow():
+    weight = torch.randn(VOCABULARY, WIDTH, generator=torch.Generator().manual_seed(0)).sign()
+    ceilings, unit, shift = screening.Screen(weight).ceilings(weight[:64], None, [])
+    assert (weight[:64] @ weight.T <= ceilings[:, :VOCABULARY] * unit + shift).all()
+
+
+@needs_int8
+def test_a_screen_is_kept_until_its_weight_is_edited():
+    weight, hidden = unembedding(0)
+    assert screening.screen_of(weight) is screening.screen_of(weight)
+    weight.data[7] = 100 * hidden[-1]
+    assert TopTokens(weight)(hidden[-1:])[1].item() == 7
+
+
+@needs_int8
+def test_both_lenses_give_the_same_tables_with_a_screen(monkeypatch):
+    def tables():
+        texts = ["one: a", "one: bcd efg"]
+        yield decoder_lens(tiny.encoder_decoder("t5"), texts, max_new_tokens=6)
+        yield ffn_lens(tiny.decoder("granite"), texts, k=4, top=2).explode("scores")
+
+    plain = list(tables())
+    monkeypatch.setattr(screening, "SMALLEST_VOCABULARY", 0)
+    monkeypatch.setattr(screening, "QUANTISED_ROWS", 64)
+    monkeypatch.delattr(TopTokens, "_plain")
+    for screened, expected in zip(tables(), plain, strict=True):
+        pd.testing.assert_frame_equal(screened, expected)

@@ -8,7 +8,7 @@ from torch import Tensor
 from twinlens.lenses.decoder.parts import DecoderParts
 from twinlens.lenses.decoder.settings import GenerationSettings
 from twinlens.lenses.decoder.stepping import Stepper
-from twinlens.models.screening import TopTokens
+from twinlens.models.top_tokens import TopTokens
 from twinlens.models.weights import bias_of, weight_of
 
 # (rows, width) from the last block, and the tokens to suppress -> each row's likeliest token.

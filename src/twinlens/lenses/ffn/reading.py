@@ -19,8 +19,8 @@ class Reading(Protocol):
     def vectors(self, units: Units) -> Tensor:
         """What it takes from one layer, with a row for each position."""
 
-    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
-        """(rows, vocabulary)."""
+    def best(self, unembedding: Unembedding, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:
+        """The highest scores and their tokens, each (rows, top)."""
 
 
 class LogitLens:
@@ -29,8 +29,8 @@ class LogitLens:
     def vectors(self, units: Units) -> Tensor:
         return units.residual
 
-    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
-        return unembedding.logits(unembedding.norm(vectors))
+    def best(self, unembedding: Unembedding, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:
+        return unembedding.top_logits(unembedding.norm(vectors), top)
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,15 @@ class Erasure:
     def vectors(self, units: Units) -> Tensor:
         return torch.stack([units.residual, units.gradient()], 1)
 
-    def scores(self, unembedding: Unembedding, vectors: Tensor) -> Tensor:
-        presence, effect = unembedding.along_tokens(vectors.transpose(0, 1).flatten(0, 1)).chunk(2)
-        return presence.clamp_min_(0).mul_(effect)
+    def best(self, unembedding: Unembedding, vectors: Tensor, top: int) -> tuple[Tensor, Tensor]:
+        best_scores, tokens = [], []
+        for rows in logit_chunks(vectors, 2 * unembedding.vocabulary):
+            residuals_then_gradients = rows.transpose(0, 1).flatten(0, 1)
+            presence, effect = unembedding.along_tokens(residuals_then_gradients).chunk(2)
+            scores = presence.clamp_min_(0).mul_(effect)
+            tokens.append(top_tokens(scores, top))
+            best_scores.append(scores.gather(1, tokens[-1]))
+        return torch.cat(best_scores), torch.cat(tokens)
 
 
 def read(
@@ -72,11 +78,5 @@ def best_tokens(
     reading: Reading, unembedding: Unembedding, vectors: Tensor, top: int
 ) -> tuple[Tensor, Tensor]:
     """The best tokens for rows of a reading's vectors, and their scores, each (rows, top)."""
-    vectors = vectors.to(unembedding.weight.device)
-    products_per_row = vectors.shape[1] if vectors.ndim == 3 else 1
-    token_ids, scores = [], []
-    for rows in logit_chunks(vectors, products_per_row * unembedding.vocabulary):
-        every_score = reading.scores(unembedding, rows)
-        token_ids.append(top_tokens(every_score, top))
-        scores.append(every_score.gather(1, token_ids[-1]))
-    return torch.cat(token_ids).cpu(), torch.cat(scores).cpu()
+    scores, token_ids = reading.best(unembedding, vectors.to(unembedding.weight.device), top)
+    return token_ids.cpu(), scores.cpu()

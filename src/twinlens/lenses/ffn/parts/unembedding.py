@@ -8,6 +8,7 @@ from torch import Tensor
 
 from twinlens.models.kernels import WIDENED_ROWS, float32_product
 from twinlens.models.norms import Norm
+from twinlens.models.top_tokens import TopTokens
 from twinlens.models.weights import bias_of, weight_of
 
 
@@ -17,12 +18,14 @@ class Unembedding:
     def __init__(self, model: Any, norm: Norm, logit_scale: float) -> None:
         head = model.get_output_embeddings()
         self.norm, self.logit_scale = norm, logit_scale
-        self.weight = weight_of(head).detach()
+        weight = weight_of(head)
+        self.weight = weight.detach()
         self.vocabulary = len(self.weight)
         self.bias = bias_of(head).float() + getattr(model, "final_logits_bias", [0])[0]
         self._has_bias = bool(self.bias.any())
         self._soft_cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
         self._product = float32_product(self.weight)
+        self._top_tokens = TopTokens(weight, self.bias)
 
     def logits(self, normed: Tensor) -> Tensor:
         """From the final norm's output, and before any soft cap."""
@@ -30,6 +33,11 @@ class Unembedding:
         if self._has_bias:
             logits += self.bias
         return logits if self.logit_scale == 1 else logits.mul_(self.logit_scale)
+
+    def top_logits(self, normed: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """`logits(normed).topk(count)`, found without making them all."""
+        logits, tokens = self._top_tokens(normed, count)
+        return logits * self.logit_scale, tokens
 
     def capped(self, logits: Tensor) -> Tensor:
         return (logits / self._soft_cap).tanh() * self._soft_cap if self._soft_cap else logits
