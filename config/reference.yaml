@@ -7,7 +7,7 @@ models:
   whisper-small: {max_items: 8}
 
 ffn:
-  models: [smollm2-360m]
+  models: [smollm2-360m, pythia-410m]
   translation: [es, fr, de]
   cloze: [es]
   items: 250

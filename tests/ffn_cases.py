@@ -8,6 +8,7 @@ from twinlens import ffn_lens
 
 # They share a start, differ in length, and lie on both sides of a sliding window of 20.
 PROMPTS = ["one: a", "one: bcd efg", "one: hi", "one: a long prompt, well past the window"]
+READINGS = ("span", "erasure", "weighted")
 EXACT = ("target", "units", "token_ids", "experts", "rank")
 CLOSE = ("contribution", "centred_contribution", "unit_contributions", "scores", "probability")
 
@@ -26,12 +27,11 @@ def assert_rows_equal(found, expected, tolerance=2e-3):
 
 
 def assert_matches_plain(pair, prompts, plain_model=None, **options):
-    """Both readings of a batch, against the plain lens on each prompt alone."""
+    """Every reading of a batch, against the plain lens on each prompt alone."""
     model, tokenizer = pair
-    span = ffn_lens(pair, prompts, k=4, **options)
-    erasure = ffn_lens(pair, prompts, k=4, reading="erasure", **options)
+    tables = {name: ffn_lens(pair, prompts, k=4, reading=name, **options) for name in READINGS}
     for item, prompt in enumerate(prompts):
         seen = plain_ffn.Pass(plain_model or model, tokenizer(prompt)["input_ids"])
-        assert_rows_equal(span[span["item"] == item], plain_ffn.ffn_lens(seen, 4))
-        expected = plain_ffn.ffn_lens(seen, 4, reading="erasure", centre=True)
-        assert_rows_equal(erasure[erasure["item"] == item], expected)
+        for name, table in tables.items():
+            expected = plain_ffn.ffn_lens(seen, 4, reading=name, centre=name != "span")
+            assert_rows_equal(table[table["item"] == item], expected)

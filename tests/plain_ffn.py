@@ -232,9 +232,9 @@ class Pass:
         basis = torch.tensor(scipy.linalg.orth(layer.keys(units, keys).T, rcond=1e-6))
         return self.unembedded(basis @ basis.T @ layer.residual)
 
-    def erasure(self, layer, units, direction):
+    def erasure(self, layer, units, direction, power=1):
         presence = (self.token_directions @ layer.residual).clamp_min(0)
-        return presence * (self.token_directions @ layer.gradient(units, direction))
+        return presence**power * (self.token_directions @ layer.gradient(units, direction))
 
 
 def ffn_lens(seen, k, keys="gate", target=None, reading="span", centre=False, contrast=None):
@@ -245,7 +245,7 @@ def ffn_lens(seen, k, keys="gate", target=None, reading="span", centre=False, co
         if reading == "span":
             scores = seen.span(layer, units, keys)
         else:
-            scores = seen.erasure(layer, units, direction)
+            scores = seen.erasure(layer, units, direction, 2 if reading == "weighted" else 1)
         added = layer.at(layer.block.output) - layer.at(layer.block.inputs[0])
         yield {
             "target": target,

@@ -123,7 +123,7 @@ def test_faithfulness_matches_its_definitions(study, compared):
         return layer.push(units, direction, residual).item()
 
     rows = compared[(compared["item"] == item["item"]) & (compared["layer"] == 4)]
-    assert len(rows) == 8
+    assert len(rows) == 11
     for row in rows.itertuples():
         directions = seen.token_directions[row.token_ids].T
         on_tokens = directions @ torch.linalg.pinv(directions)

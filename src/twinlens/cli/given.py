@@ -16,7 +16,7 @@ from twinlens.io.tables import EXPORT_FORMATS
 
 FROM_ZERO = ("encoder_layer", "layer", "seed")
 FOR_EACH_INPUT = ("targets", "contrast", "source_words", "references")
-CHOICES = {"reading": ("span", "erasure"), "keys": ("gate", "up", "both", "raw")}
+CHOICES = {"reading": ("span", "erasure", "weighted"), "keys": ("gate", "up", "both", "raw")}
 PATHS = ("input_file", "lens_file", "lexicon", "save_states", "tuned", "units")
 
 

@@ -72,11 +72,11 @@ OPTIONS = {
         help="the text to explain, if not the model's own; once, or for each",
     ),
     "contrast": _repeated("--contrast", help="explain the target rather than this text"),
-    "reading": _option("--reading", help="span (default) or erasure"),
+    "reading": _option("--reading", help="span (default), erasure or weighted"),
     "centre": _option(
         "--centre",
         action=argparse.BooleanOptionalAction,
-        help="take out the vocabulary's mean logit (default: only with erasure)",
+        help="take out the vocabulary's mean logit (default: with all but span)",
     ),
     "positions": _option(
         "--positions",

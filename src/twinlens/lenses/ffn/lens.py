@@ -35,7 +35,7 @@ from twinlens.lenses.ffn.subspaces import KEYS
 from twinlens.lenses.ffn.units import FfnState, critical_count
 from twinlens.models.loading import ModelSource, Placement, opened
 
-READINGS = ("span", "erasure")
+READINGS = ("span", "erasure", "weighted")
 FIRST_COLUMNS = ("contribution", "units", "token_ids")
 
 
@@ -81,8 +81,9 @@ def ffn_lens(
         source_words: For each prompt, the English word in question. Adds a `stage` column.
         lexicon: For stages: `packaged`, `official` (downloaded), or a mirror folder.
         batch_size: Prompts at a time. By default, as many as fit in `memory_gb`.
-        reading: `span`, the paper's, or `erasure`: the tokens that the units most depend on.
-        centre: Take the vocabulary's mean logit out. By default only with `erasure`.
+        reading: `span`, the paper's; `erasure`, the tokens that the units most depend on; or
+            `weighted`, erasure weighted by how strongly the residual holds each token.
+        centre: Take the vocabulary's mean logit out. By default with all but `span`.
         contrast: As `targets`. The lens then explains the target's logit less this token's.
         positions: Token indices, a piece of the prompt (its last token) or "all". By default
             the last token.
@@ -101,7 +102,7 @@ def ffn_lens(
     question = ask(inputs, targets, contrast, positions, decoding)
     k, top = whole_number("k", k), whole_number("top", top)
     chosen_reading = _reading(reading, keys)
-    centred = reading == "erasure" if centre is None else bool(flag("centre", centre))
+    centred = reading != "span" if centre is None else bool(flag("centre", centre))
     budget = Budget.checked(batch_size, memory_gb)
     staging = Staging.if_asked(question, source_words, lexicon, min_votes)
 
@@ -175,8 +176,8 @@ def _reading(name: str, keys: str) -> Reading:
     if choice("reading", name, READINGS) == "span":
         return Span(keys)
     if keys != "gate":
-        warn("keys has no effect on the erasure reading, which follows the whole unit.")
-    return Erasure()
+        warn(f"keys has no effect on the {name} reading, which follows the whole unit.")
+    return Erasure(weighted=name == "weighted")
 
 
 def _warn_of_shift(table: pd.DataFrame) -> None:

@@ -43,8 +43,14 @@ class Span(LogitLens):
         return project(units.residual, key_basis(units.layer, units.numbers, self.keys))
 
 
+@dataclass(frozen=True)
 class Erasure:
-    """max(0, r·û) (g·û): to first order, the push that is lost if a token is erased from r."""
+    """max(0, r·û) (g·û): to first order, the push that is lost if a token is erased from r.
+
+    `weighted` takes the first factor twice, which favours the tokens that r holds strongly.
+    """
+
+    weighted: bool = False
 
     def vectors(self, units: Units) -> Tensor:
         return torch.stack([units.residual, units.gradient()], 1)
@@ -54,7 +60,9 @@ class Erasure:
         for rows in logit_chunks(vectors, 2 * unembedding.vocabulary):
             residuals_then_gradients = rows.transpose(0, 1).flatten(0, 1)
             presence, effect = unembedding.along_tokens(residuals_then_gradients).chunk(2)
-            scores = presence.clamp_min_(0).mul_(effect)
+            scores = effect.mul_(presence.clamp_min_(0))
+            if self.weighted:
+                scores *= presence
             tokens.append(top_tokens(scores, top))
             best_scores.append(scores.gather(1, tokens[-1]))
         return torch.cat(best_scores), torch.cat(tokens)

@@ -31,12 +31,14 @@ from twinlens.studies.ffn.queries import item_queries
 from twinlens.studies.ffn.readings import ITEMS_AT_ONCE
 from twinlens.studies.ffn.stored import StoredItems
 from twinlens.studies.ffn.variants import (
+    COMPARED,
     ERASURE,
     LOGIT_LENS,
     NO_CONTROL,
     OTHER_ITEM,
     RANDOM_UNITS,
     SPAN,
+    WEIGHTED,
 )
 
 Tokens = dict[tuple[str, str], Tensor]  # by reading and control: (items, upper layers, top) ids
@@ -75,7 +77,7 @@ def compare_readings(
         critical.append(stored.centred(count)[first:])
         parts.append(_read_every_way(anatomy, stored, first, count, keys, top, seed))
     tokens = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-    for reading in (SPAN, ERASURE, LOGIT_LENS):
+    for reading in COMPARED:
         tokens[reading, OTHER_ITEM] = tokens[reading, NO_CONTROL].roll(1, 0)
 
     table = pd.concat(_pushes(anatomy, ring["item"].to_numpy(), critical, tokens, first))
@@ -104,6 +106,8 @@ def _read_every_way(
         (SPAN, RANDOM_UNITS): (Span(keys), random),
         (ERASURE, NO_CONTROL): (Erasure(), centred),
         (ERASURE, RANDOM_UNITS): (Erasure(), random),
+        (WEIGHTED, NO_CONTROL): (Erasure(weighted=True), centred),
+        (WEIGHTED, RANDOM_UNITS): (Erasure(weighted=True), random),
         (LOGIT_LENS, NO_CONTROL): (LogitLens(), centred),
     }
     return {

@@ -13,14 +13,18 @@ from twinlens.studies.ffn.variants import (
     PUSH_CARRIED,
     PUSH_LOST,
     RANDOM_UNITS,
+    WEIGHTED,
 )
 
 STAGE_RATES = (SEMANTIC, SELF_EMPHASIS)
 COLUMNS = ["reading", "control", "measure", *ESTIMATE]
-# Erasure against its baseline and its stronger control, on the same items.
-RIVALS = {
-    f"minus the {LOGIT_LENS}": (LOGIT_LENS, NO_CONTROL),
-    f"minus its {RANDOM_UNITS}": (ERASURE, RANDOM_UNITS),
+# A new reading against its baselines and its stronger control, on the same items.
+LEADS = {
+    (ERASURE, f"minus the {LOGIT_LENS}"): (LOGIT_LENS, NO_CONTROL),
+    (ERASURE, f"minus its {RANDOM_UNITS}"): (ERASURE, RANDOM_UNITS),
+    (WEIGHTED, f"minus the {LOGIT_LENS}"): (LOGIT_LENS, NO_CONTROL),
+    (WEIGHTED, f"minus its {RANDOM_UNITS}"): (WEIGHTED, RANDOM_UNITS),
+    (WEIGHTED, f"minus {ERASURE}"): (ERASURE, NO_CONTROL),
 }
 
 
@@ -35,10 +39,10 @@ def readings_table(compared: pd.DataFrame) -> pd.DataFrame:
         for key, measures in draws.items()
         for measure, own in measures.items()
     ]
-    for name, rival in RIVALS.items():
-        for measure, own in draws[ERASURE, NO_CONTROL].items():
+    for (reading, name), rival in LEADS.items():
+        for measure, own in draws[reading, NO_CONTROL].items():
             lead = difference(own, draws[rival][measure], paired=True)
-            rows.append([ERASURE, name, measure, *interval(lead, count).values()])
+            rows.append([reading, name, measure, *interval(lead, count).values()])
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

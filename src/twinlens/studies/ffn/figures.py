@@ -14,11 +14,10 @@ from matplotlib.ticker import PercentFormatter
 from twinlens.lenses.ffn.stage_names import MAIN_STAGES, STAGES
 from twinlens.studies.ffn.variants import (
     BASELINES,
+    COMPARED,
     CRITICAL,
     EFFECT,
-    ERASURE,
     LENS,
-    LOGIT_LENS,
     MATCHED,
     NO_CONTROL,
     OTHER_ITEM,
@@ -62,7 +61,7 @@ def _figures(tables: Tables, model: str) -> Figures:
     yield "stages", _with_scale(figure)
 
     compared = tables["readings"][tables["readings"]["control"].isin(CONTROLS)]
-    layout = {"size": (2.4, 1.7), "shared": True}
+    layout = {"size": (2.4, 1.9), "shared": True}
     yield "readings", panels(compared, _readings, "Readings", "measure", "dataset", **layout)
 
     title = "Similarity of key subspaces"
@@ -107,7 +106,7 @@ def _readings(axes: Axes, rows: pd.DataFrame) -> None:
     for place, (control, shade) in enumerate(CONTROLS.items()):
         style = {"color": shade or colour(0), "marker": MARKERS[place], "label": control}
         own = rows[rows["control"] == control]
-        dots(axes, own, "reading", [SPAN, ERASURE, LOGIT_LENS], 0.24 * (place - 1), **style)
+        dots(axes, own, "reading", list(COMPARED), 0.24 * (place - 1), **style)
     if rows["measure"].iloc[0] == EFFECT:
         axes.set_xlabel("nats")
     else:

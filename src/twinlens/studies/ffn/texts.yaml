@@ -20,6 +20,7 @@ terms:
   Readings: >-
     Ways to turn a layer's critical units into tokens. Span is the paper's, and the one that its claims are judged by. Erasure
     gives the tokens whose removal from the FFN's input most lowers the units' push, which is the sum of what they add to the logit.
+    Weighted is erasure with more weight on the tokens that the layer's state holds strongly.
   Ablation: Setting a stage's critical units to zero, and running the model on. An answer flips if its first token changes.
   The hybrid: >-
     A measure of doubt: the entropy of the first token, raised by a share λ if no layer is Semantic Mapping. AUROC is the
@@ -84,11 +85,11 @@ figures:
     "FFN Lens" is the paper's reading. "Shuffled words" is the rate by chance, "random keys" reads through random units, and the
     logit lens through none. These are the paper's Figures 3, 6 and 7, with controls added.
   readings: >-
-    Three readings of the same right answers, in the upper half of the layers, with 95% intervals. Semantic Mapping and Self Emphasis are the
+    Four readings of the same right answers, in the upper half of the layers, with 95% intervals. Semantic Mapping and Self Emphasis are the
     shares of items in which some layer shows the source word's meaning, or a piece of the answer. The other three ask whether the model uses the
     tokens shown: how much of the critical units' push is lost when the tokens are erased from the FFN's input; how much of it they carry when
     copied to another item; and how far the answer's log-probability falls when they are erased from one layer. Grey marks are controls: the
-    reading through random units, and another item's tokens (shuffled). Erasure is built to score on push lost, so weigh the others too.
+    reading through random units, and another item's tokens (shuffled). Erasure and weighted are built to score on push lost, so weigh the others too.
   similarity: >-
     How alike the input directions (keys) of two layers' critical units are, from 0 (unrelated) to 1 (the same), as a mean over right answers.
     Critical units are those that raise the answer most. Bright blocks are runs of layers that read the same directions. The diagonal is
@@ -119,7 +120,7 @@ tables:
   contributions: The logits that attention and the FFN add to the predicted token, by layer.
   stages: The share of right answers in each stage, by reading and layer.
   stage_counts: For each reading and stage, how many layers it takes, how many right answers show it, and where it lies.
-  readings: Stage rates and faithfulness of each reading and control, and erasure's paired lead over the logit lens and over random units.
+  readings: Stage rates and faithfulness of each reading and control, and the paired leads of erasure and weighted over their rivals.
   similarity: The similarity of the critical units' input directions, for each pair of layers.
   adjacent: Each layer's similarity to the next, for critical and for random units.
   ablation: The harm done by zeroing each stage's units, and by the controls.

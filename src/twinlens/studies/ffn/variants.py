@@ -14,6 +14,8 @@ BASELINES = (SHUFFLED, LOGIT_LENS, RANDOM_KEYS)
 # In the comparison of readings. `LENS` is the span reading.
 SPAN = "span"
 ERASURE = "erasure"
+WEIGHTED = "weighted"
+COMPARED = (SPAN, ERASURE, WEIGHTED, LOGIT_LENS)
 NO_CONTROL = "the reading itself"
 OTHER_ITEM = "shuffled"
 PUSH_LOST = "push lost"
