@@ -6,17 +6,24 @@ os.environ |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS"
 
 import torch
 
-from benchmarks import ffn, logic, scaling, speech, translation
+from benchmarks import chain, ffn, logic, scaling, speech, startup, translation, tuned, vocabulary
 from twinlens.datasets.sources import Sources
 from twinlens.models.devices import choose_device
 
 CASES = {
     "translation": translation.run,
+    "busy": translation.on_a_busy_machine,
+    "beams": translation.with_beams,
+    "vocabulary": vocabulary.run,
     "speech": speech.run,
     "ffn": ffn.run,
+    "startup": startup.run,
     "scaling": scaling.run,
     "memory": scaling.largest_whisper,
     "logic": logic.run,
+    "tuned-text": tuned.text,
+    "tuned-speech": tuned.speech,
+    "chain": chain.run,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

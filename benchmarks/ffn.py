@@ -1,5 +1,8 @@
 """The FFN Lens on SmolLM2-135M: 64 five-shot prompts."""
 
+import copy
+
+import nnsight
 import torch
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -15,10 +18,14 @@ def run(sources, device):
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     bridge = TransformerBridge.boot_transformers(MODEL, device=device, dtype=torch.float32)
+    traced = nnsight.NNsight(copy.deepcopy(model))  # it hooks the modules that it is given
     prompts, layers = five_shot_prompts(sources, 64), model.model.layers
 
     def ours(prompts=prompts, **options):
         return ffn_lens((model, tokenizer), prompts, **options)["token_ids"].tolist()
+
+    def erasure():
+        ours(reading="erasure")
 
     def encoded(prompts):
         inputs = tokenizer(prompts, padding=True, return_tensors="pt").to(device)
@@ -50,6 +57,15 @@ def run(sources, device):
         )
         return analyse(logits[:, -1], *([cache[name][:, -1] for name in own] for own in names))
 
+    def on_nnsight():
+        with traced.trace(**encoded(prompts), use_cache=False, logits_to_keep=1):
+            seen = nnsight.save([])
+            for layer in traced.model.layers:
+                seen.append(layer.post_attention_layernorm.input[:, -1].clone())
+                seen.append(layer.mlp.down_proj.input[:, -1].clone())
+            logits = traced.output.logits[:, -1].save()
+        return analyse(logits, seen[::2], seen[1::2])
+
     def one_prompt(prompt):
         seen = []
         modules = [
@@ -67,6 +83,8 @@ def run(sources, device):
     rivals = {
         "one bare forward pass": (bare_forward, 1),
         "TransformerLens": (on_transformer_lens, 1),
+        "nnsight": (on_nnsight, 1),
+        "twinlens with erasure": (erasure, 1),
         "one item and layer at a time": (
             lambda: [row for p in prompts[:8] for row in one_prompt(p)],
             8 / 64,

@@ -11,13 +11,19 @@ def normed_states(encoder, final_norm, **inputs):
     return [*map(final_norm, inner), top]
 
 
-def layer_by_layer(model, tokenizer, states, **inputs):
+def on_texts(model, tokenizer, texts, final_norm, **options):
+    inputs = tokenizer(texts, padding=True, return_tensors="pt").to(model.device)
+    states = normed_states(model.get_encoder(), final_norm, **inputs)
+    mask = inputs["attention_mask"]
+    return layer_by_layer(model, tokenizer, states, attention_mask=mask, **options)
+
+
+def layer_by_layer(model, tokenizer, states, new_tokens=NEW_TOKENS, num_beams=1, **inputs):
     """One batched `generate` a layer. Outputs come item by item, as the lens's do."""
     own = model.generation_config
     kept = "suppress_tokens", "begin_suppress_tokens", "eos_token_id", "decoder_start_token_id"
-    config = GenerationConfig(
-        max_new_tokens=NEW_TOKENS, **{name: getattr(own, name) for name in kept}
-    )
+    tokens = {name: getattr(own, name) for name in kept}
+    config = GenerationConfig(max_new_tokens=new_tokens, num_beams=num_beams, **tokens)
     columns = [
         GenerationMixin.generate(
             model,

@@ -1,8 +1,11 @@
 """Timing, agreement, and where the time goes."""
 
 import math
+import subprocess
+import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from functools import cache
 from statistics import median
 
@@ -38,8 +41,10 @@ def compare(ours, rivals):
                 times[name].append(seconds / share)
     ours_seconds = median(times["twinlens"])
     for name, own in times.items():
-        same = [a == b for a, b in zip(results["twinlens"], results[name] or [], strict=False)]
-        agreement = f", {sum(same)} of {len(same)} outputs equal" if same else ""
+        pairs = zip(results["twinlens"] or [], results[name] or [], strict=False)
+        same = [mine == theirs for mine, theirs in pairs]
+        is_rival = same and name != "twinlens"
+        agreement = f", {sum(same)} of {len(same)} outputs equal" if is_rival else ""
         print(
             f"{name}: {median(own):.2f} s ({min(own):.2f} to {max(own):.2f}), "
             f"{median(own) / ours_seconds:.2f}x{agreement}"
@@ -47,16 +52,30 @@ def compare(ours, rivals):
     return ours_seconds
 
 
+@contextmanager
+def busy_core():
+    """Another process, which takes all that it can of one core."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def profile(work, seconds):
     """The share of time in each operation, and of the machine's rate that the products reach."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the profiler sees only this thread
     with torch.profiler.profile(record_shapes=True) as run:
         work()
+    torch.set_num_threads(threads)
     times, flops = Counter(), 0
     for event in run.key_averages(group_by_input_shape=True):
         times[event.key] += event.self_cpu_time_total
         flops += event.count * _flops(event.key, event.input_shapes)
     rate = matmul_rate()
-    print(f"{flops / 1e9:.0f} GFLOP, at {flops / seconds / rate:.0%} of {rate / 1e9:.0f} GFLOP/s")
+    reached = f"{flops / seconds / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    print(f"{flops / 1e9:.0f} GFLOP in float32, at {reached}")
     print(", ".join(f"{name} {own / times.total():.0%}" for name, own in times.most_common(6)))
 
 

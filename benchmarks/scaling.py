@@ -10,17 +10,19 @@ import torch
 
 from benchmarks.measure import timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
-from twinlens import decoder_lens
+from twinlens import ablate, decoder_lens, ffn_lens, load, logit_lens, tune
 from twinlens.io.tables import table_writer
 from twinlens.lenses.ffn.parts.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.studies.ffn.extraction import extract
 
+DECODER_ONLY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET_GB = 0.25  # small, so that the smaller job already fills a batch
 
 
 def run(sources, device):
-    for work, inputs, count in ((_extract, five_shot_prompts, 48), (_translate, sentences, 8)):
+    cases = [(work, five_shot_prompts, 48) for work in (_extract, _erase_and_ablate, _logit_lens)]
+    for work, inputs, count in [*cases, (_translate, sentences, 8), (_tune, sentences, 80)]:
         small, large = (_alone(work, inputs(sources, n), device) for n in (count, 10 * count))
         print(
             f"{work.__doc__}, {count} then {10 * count} items: "
@@ -38,7 +40,7 @@ def _extract(prompts, device):
     """FFN extraction on SmolLM2-135M"""
     items = pd.DataFrame({"prompt": prompts}).reset_index(names="item")
     with (
-        opened("HuggingFaceTB/SmolLM2-135M-Instruct", family_of, Placement(device)) as pair,
+        opened(DECODER_ONLY, family_of, Placement(device)) as pair,
         tempfile.TemporaryDirectory() as folder,
         table_writer(Path(folder, "layers.parquet"), {}) as append,
     ):
@@ -46,11 +48,29 @@ def _extract(prompts, device):
             append(layers)
 
 
+def _erase_and_ablate(prompts, device):
+    """Erasure, then ablation"""
+    pair = load(DECODER_ONLY, device)
+    table = ffn_lens(pair, prompts, reading="erasure", memory_gb=BUDGET_GB)
+    ablate(pair, prompts, table[table["layer"] == 20], memory_gb=BUDGET_GB)
+
+
+def _logit_lens(prompts, device):
+    """Logit lens"""
+    logit_lens(DECODER_ONLY, prompts, memory_gb=BUDGET_GB, device=device)
+
+
+def _tune(texts, device):
+    """Tuning flan-t5-small"""
+    distinct = [f"{number}. {text}" for number, text in enumerate(texts)]
+    tune("google/flan-t5-small", distinct, memory_gb=BUDGET_GB, device=device)
+
+
 def _translate(texts, device):
-    """DecoderLens on flan-t5-small"""
-    decoder_lens(
-        "google/flan-t5-small", texts, max_new_tokens=12, memory_gb=BUDGET_GB, device=device
-    )
+    """DecoderLens on flan-t5-small, with sub-layers and references"""
+    distinct = [f"{number}. {text}" for number, text in enumerate(texts)]
+    options = {"sublayers": True, "references": ["Merci."] * len(texts), "max_new_tokens": 12}
+    decoder_lens("google/flan-t5-small", distinct, memory_gb=BUDGET_GB, device=device, **options)
 
 
 def _transcribe(audio, device):

@@ -1,34 +1,49 @@
 """The DecoderLens on flan-t5-small: 32 sentences, 9 layers."""
 
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from functools import partial
 
-from benchmarks.generating import layer_by_layer, normed_states
-from benchmarks.measure import compare, profile
+from benchmarks.generating import on_texts
+from benchmarks.measure import busy_core, compare, profile
 from benchmarks.workloads import NEW_TOKENS, sentences
-from twinlens import decoder_lens
+from twinlens import decoder_lens, load
 
 MODEL = "google/flan-t5-small"
+BASELINE = "one batched generate a layer"
 
 
 def run(sources, device):
-    model = AutoModelForSeq2SeqLM.from_pretrained(MODEL).to(device)
-    tokenizer, texts = AutoTokenizer.from_pretrained(MODEL), sentences(sources, 32)
+    ours, generating = _contenders(device)
+    texts = sentences(sources, 32)
+    rivals = {
+        BASELINE: (partial(generating, texts), 1),
+        "one item and layer at a time": (partial(generating, texts[:1]), 1 / 32),
+        "twinlens in bfloat16": (partial(ours, texts[:4], dtype="bfloat16"), 4 / 32),
+    }
+    seconds = compare(partial(ours, texts), rivals)
+    if device == "cpu":
+        profile(partial(ours, texts), seconds)
 
-    def ours(texts=texts, **options):
+
+def on_a_busy_machine(sources, device):
+    ours, generating = _contenders(device)
+    texts = sentences(sources, 32)
+    with busy_core():
+        compare(partial(ours, texts), {BASELINE: (partial(generating, texts), 1)})
+
+
+def with_beams(sources, device):
+    ours, generating = _contenders(device)
+    texts = sentences(sources, 8)
+    baseline = partial(generating, texts, num_beams=4)
+    compare(partial(ours, texts, num_beams=4), {BASELINE: (baseline, 1)})
+
+
+def _contenders(device):
+    model, tokenizer = load(MODEL, device)
+
+    def ours(texts, **options):
         table = decoder_lens((model, tokenizer), texts, max_new_tokens=NEW_TOKENS, **options)
         return table["output"].tolist()
 
-    def generating(texts):
-        inputs = tokenizer(texts, padding=True, return_tensors="pt").to(device)
-        states = normed_states(model.encoder, model.encoder.final_layer_norm, **inputs)
-        return layer_by_layer(model, tokenizer, states, attention_mask=inputs["attention_mask"])
-
-    ours(texts[:1], layers=[8])  # warms up, and runs the self-check
-    rivals = {
-        "one batched generate a layer": (lambda: generating(texts), 1),
-        "one item and layer at a time": (lambda: generating(texts[:1]), 1 / 32),
-        "twinlens in bfloat16": (lambda: ours(texts[:4], dtype="bfloat16"), 4 / 32),
-    }
-    seconds = compare(ours, rivals)
-    if device == "cpu":
-        profile(ours, seconds)
+    ours(["Warm up, and run the self-check."], layers=[8])
+    return ours, partial(on_texts, model, tokenizer, final_norm=model.encoder.final_layer_norm)

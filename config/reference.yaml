@@ -30,4 +30,5 @@ translation:
 
 speech:
   clips: 28
+  tuned: false # the mirror has no clips to spare
   max_new_tokens: 48

@@ -81,7 +81,10 @@ class TopTokens:
         if len(pairs) > MOST_CANDIDATES * len(hidden):
             return None
         rows, candidates = rows[pairs], open_blocks[pairs] * BLOCK + places
-        return _best_of_each_row(rows, candidates, self._rescored(hidden, rows, candidates), count)
+        logits = self._rescored(hidden, rows, candidates)
+        if (logits > ceilings[rows, candidates] * unit[rows, 0] + shift[rows, 0]).any():
+            return None  # a ceiling that does not hold rules nothing out
+        return _best_of_each_row(rows, candidates, logits, count)
 
     def _rescored(self, hidden: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
         logits = torch.linalg.vecdot(self.weight.detach()[tokens].float(), hidden[rows])

@@ -17,6 +17,7 @@ from twinlens.lenses.decoder.families import Family
 from twinlens.lenses.decoder.inputs import Batch, ModelInputs
 from twinlens.lenses.decoder.probes import probe_for
 from twinlens.lenses.decoder.settings import GenerationSettings
+from twinlens.lenses.decoder.threads import Share
 from twinlens.models.checks import check_once, require_finite, tolerance
 from twinlens.models.inspection import model_name
 from twinlens.models.sites import Site, visiting
@@ -126,7 +127,7 @@ def _top_faults(
         yield "its decoder gives other logits for the lens's top layer than for its own encoder"
     if decoder.parts is None:
         return
-    stepper = decoder.stepper(states, attention_mask)
+    stepper = decoder.stepper(states, attention_mask, Share())
     hidden = torch.cat([stepper.step(token[:, None])[0] for token in tokens.T])[-STEPS:]
     if _differ(decoder.parts.logits(hidden)[allowed], expected[allowed], model):
         yield "the fast loop gives other logits than the model"

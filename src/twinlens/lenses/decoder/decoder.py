@@ -15,11 +15,13 @@ from twinlens.lenses.decoder.generate import generate
 from twinlens.lenses.decoder.greedy import greedy, token_picker
 from twinlens.lenses.decoder.settings import GenerationSettings
 from twinlens.lenses.decoder.stepping import Stepper
+from twinlens.lenses.decoder.threads import Share, count_workers, in_threads
 from twinlens.models.checks import require_finite
 from twinlens.models.copying import private_copy, users_hooks
 from twinlens.models.inspection import depends_on_batch, has_hooks, is_quantised
 from twinlens.models.kernels import float32_logits, use_cpu_kernels
 
+FEWEST_ROWS = 12  # for a thread, since each one reads all the weights at every step
 FORCED_BYTES = 1e8  # of logits and keys, in one teacher-forced pass
 
 
@@ -61,10 +63,16 @@ class Decoder:
         """Each row's new tokens, with its end token if it reached one."""
         if self.parts is None:
             return self._generate(states, attention_mask, prefixes)
-        stepper = self.stepper(states, attention_mask)
-        if self.pick is None:
-            return beam_search(stepper, self.vocabulary, prefixes, self.settings)
-        return greedy(stepper, self.pick, prefixes, self.settings)
+
+        def write_share(share: Share) -> list[list[int]]:
+            stepper = self.stepper(states[share.rows], attention_mask[share.rows], share)
+            if self.pick is None:
+                return beam_search(stepper, self.vocabulary, prefixes[share.rows], self.settings)
+            return greedy(stepper, self.pick, prefixes[share.rows], self.settings)
+
+        workers = count_workers(len(states), FEWEST_ROWS) if states.is_cpu else 1
+        shares = in_threads(write_share, workers)
+        return [shares[row % workers][row // workers] for row in range(len(states))]
 
     def log_probabilities(
         self, states: Tensor, attention_mask: Tensor, prefixes: Tensor, tokens: list[int]
@@ -94,10 +102,16 @@ class Decoder:
         )
         return outputs.logits.to(states.device)
 
-    def stepper(self, states: Tensor, attention_mask: Tensor) -> Stepper:
+    def stepper(self, states: Tensor, attention_mask: Tensor, share: Share) -> Stepper:
         """The fast loop's decoder, before its first token."""
+
+        def watch(hidden: Tensor, length: int) -> None:
+            share.stop_if_cancelled()
+            require_finite(hidden, self.model)
+            self._require_room(hidden.shape[0] * hidden.shape[1] * length * share.workers)
+
         assert self.parts is not None
-        return Stepper(self.parts, states, attention_mask, self._watch, speech=self.family.speech)
+        return Stepper(self.parts, states, attention_mask, watch, speech=self.family.speech)
 
     def _generate(
         self, states: Tensor, attention_mask: Tensor, prefixes: Tensor
@@ -116,10 +130,6 @@ class Decoder:
     def _groups(self, rows: int, size: int) -> Iterator[slice]:
         size = 1 if self.one_at_a_time else size
         return (slice(start, start + size) for start in range(0, rows, size))
-
-    def _watch(self, hidden: Tensor, length: int) -> None:
-        require_finite(hidden, self.model)
-        self._require_room(hidden.shape[0] * hidden.shape[1] * length)
 
     def _require_room(self, cached_tokens: int) -> None:
         if cached_tokens > self.cached_tokens:

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from twinlens.errors import TwinlensError
 from twinlens.lenses.decoder.families import Family
 from twinlens.lenses.decoder.inputs import Batch
+from twinlens.lenses.decoder.threads import Share, count_workers, in_threads
 from twinlens.models.checks import require_finite
 from twinlens.models.copying import private_copy
+from twinlens.models.inspection import is_plain
 from twinlens.models.kernels import use_cpu_kernels
 from twinlens.models.sites import Site, visiting
 
@@ -52,8 +55,12 @@ def final_norm(model: Any, family: Family) -> nn.Module:
     return getattr(model.get_encoder(), family.final_norm) if family.final_norm else nn.Identity()
 
 
+def state_width(model: Any) -> int:
+    return getattr(model.config, "d_model", None) or model.config.encoder_width
+
+
 class Encoder:
-    """Reads the states at `sites`, on a copy of the model's modules."""
+    """Reads the states at `sites`, on copies of the model's modules."""
 
     def __init__(self, model: Any, family: Family, sites: list[EncoderSite]) -> None:
         self.model = private_copy(model)
@@ -64,47 +71,48 @@ class Encoder:
     def encode(self, batch: Batch) -> Tensor:
         """States as (items, sites, positions, width)."""
         items, positions = batch.attention_mask.shape
-        on_cpu = self.model.device.type == "cpu"
-        size = max(1, CPU_POSITIONS // positions) if on_cpu else items
-        states = None
-        for start in range(0, items, size):
-            piece = slice(start, start + size)
-            found = self._encode_piece(batch.features[piece], batch.attention_mask[piece])
-            if states is None:
-                shape = items, len(self.sites), positions, found[0].shape[2]
-                states = found[0].new_zeros(shape, device=self.model.device)
-            for place, hidden in enumerate(found):
-                states[piece, place, : hidden.shape[1]] = hidden
-        assert states is not None
+        shape = items, len(self.sites), positions, state_width(self.model)
+        states = torch.zeros(shape, dtype=self.model.dtype, device=self.model.device)
+        size = max(1, CPU_POSITIONS // positions) if states.is_cpu else items
+        pieces = [slice(start, start + size) for start in range(0, items, size)]
+
+        def encode_share(share: Share) -> None:
+            model = private_copy(self.model) if share.index else self.model  # for its own hooks
+            for piece in pieces[share.rows]:
+                share.stop_if_cancelled()
+                self._fill(states[piece], model, batch.features[piece], batch.attention_mask[piece])
+
+        can_share = states.is_cpu and len(pieces) > 1 and is_plain(self.model)
+        in_threads(encode_share, count_workers(len(pieces), 2) if can_share else 1)
         return states
 
-    def _encode_piece(self, features: Tensor, attention_mask: Tensor) -> list[Tensor]:
-        norm = final_norm(self.model, self.family)
-        top = top_site(self.model, self.family)
-        states: dict[EncoderSite, Tensor] = {}
+    def _fill(self, states: Tensor, model: Any, features: Tensor, attention_mask: Tensor) -> None:
+        """Run the encoder, and write each site's states as it passes them."""
+        norm, top = final_norm(model, self.family), top_site(model, self.family)
 
         def keep(site: EncoderSite, hidden: Tensor) -> None:
-            # With no norm this would be the residual itself, which a later hook may write to.
-            states[site] = norm(hidden) if self.family.final_norm else hidden.clone()
+            normed = hidden if site == top else norm(hidden)  # the encoder's output is normed
+            states[:, self.sites.index(site), : hidden.shape[1]] = normed
 
         inner = [site for site in self.sites if site != top]
-        with visiting((self._place(site), partial(keep, site)) for site in inner):
-            states[top] = self._run(features, attention_mask)
-        require_finite(states[top], self.model)
-        return [states[site] for site in self.sites]
+        with visiting((self._place(model, site), partial(keep, site)) for site in inner):
+            output = self._run(model, features, attention_mask)
+        require_finite(output, model)
+        if top in self.sites:
+            keep(top, output)
 
-    def _run(self, features: Tensor, attention_mask: Tensor) -> Tensor:
-        encoder, device = self.model.get_encoder(), self.model.device
+    def _run(self, model: Any, features: Tensor, attention_mask: Tensor) -> Tensor:
+        encoder, device = model.get_encoder(), model.device
         if self.family.speech:
-            spectra = features.to(device, self.model.dtype)
+            spectra = features.to(device, model.dtype)
             return encoder(input_features=spectra, return_dict=True).last_hidden_state
         longest = int(attention_mask.sum(1).max())
         ids = features[:, :longest].to(device)
         mask = attention_mask[:, :longest].to(device).long()
         return encoder(input_ids=ids, attention_mask=mask, return_dict=True).last_hidden_state
 
-    def _place(self, site: EncoderSite) -> Site:
-        layers = encoder_layers(self.model, self.family)
+    def _place(self, model: Any, site: EncoderSite) -> Site:
+        layers = encoder_layers(model, self.family)
         if site.name == "embedding":
             return Site(layers[0], "input", before_hooks=True)
         layer = layers[site.layer - 1]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from twinlens.errors import warn
+from twinlens.lenses.decoder.encoder import state_width
 from twinlens.lenses.decoder.families import Family
 from twinlens.lenses.decoder.settings import GenerationSettings
 from twinlens.models.batching import fitting_batch_size
@@ -49,5 +50,4 @@ def decoding_bytes(
 
 def _width(model: Any) -> int:
     config = model.config
-    residual = getattr(config, "d_model", None) or config.encoder_width
-    return max(residual, getattr(config, "d_kv", 0) * getattr(config, "num_heads", 0))
+    return max(state_width(model), getattr(config, "d_kv", 0) * getattr(config, "num_heads", 0))

@@ -30,7 +30,10 @@ class Trials:
     @cached_property
     def record(self) -> Record:
         """The pass with no intervention."""
-        return record(self._batch.fork(), self.queries)
+        return self.record_with(())
+
+    def record_with(self, interventions: Iterable[Visit]) -> Record:
+        return record(self._batch.fork(), self.queries, interventions=interventions)
 
     def logits(self, interventions: Iterable[Visit] = ()) -> Tensor:
         """(items, vocabulary): those that follow each prompt's last token, before any soft cap."""

@@ -1,0 +1,61 @@
+"""Whether the units that the chain names drive the later ones: zero them, or as many at random."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.workloads import five_shot_prompts
+from twinlens import ffn_chain, load
+from twinlens.lenses.ffn.checks import checked_anatomy
+from twinlens.lenses.ffn.contributions import directions_of
+from twinlens.lenses.ffn.prompts.query import Query
+from twinlens.lenses.ffn.trials import LAST, Trials
+from twinlens.lenses.ffn.units import FfnState
+from twinlens.metrics.bootstrap import interval, ratio, sum_draws
+
+MODEL, PROMPTS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48
+
+
+def run(sources, device):
+    model, tokenizer = load(MODEL, device)
+    prompts, anatomy = five_shot_prompts(sources, PROMPTS), checked_anatomy(model)
+    chains = ffn_chain((model, tokenizer), prompts, depth=1)
+    rows = []
+    for item, edges in chains.groupby("item"):
+        ids = tokenizer(prompts[item])["input_ids"]
+        query = Query(item, ids, [len(ids) - 1], [edges["target"].iloc[0]])
+        rows.append(_falls_in_push(anatomy, query, edges))
+    table = pd.DataFrame(rows)
+    whole = sum_draws(table.pop("push"), table.index)
+    for name, fall in table.items():
+        share = interval(ratio(sum_draws(fall, table.index), whole), len(table))
+        print("{}: {value:.1%} [{low:.1%}, {high:.1%}] of the push is lost".format(name, **share))
+    wins = (table["named units"] > table.drop(columns="named units").max(axis=1)).sum()
+    print(f"the named units beat both controls on {wins} of {len(table)} prompts")
+
+
+def _falls_in_push(anatomy, query, edges):
+    trials, layer = Trials(anatomy, [query]), edges["layer"].iloc[0]
+    seen = trials.record
+    scale = anatomy.unembedding.norm.scale(seen.final)
+    direction = directions_of(anatomy.unembedding, scale, torch.tensor(query.targets)).centred
+    states = list(map(FfnState.recorded, anatomy.layers, seen.layers))
+    later = states[layer].critical_units(direction, len(edges["units"].iloc[0]))
+    push = later.push(later.residual)
+
+    def fall(units):
+        ablated = {(own, LAST): numbers for own, numbers in units.items()}
+        after = trials.record_with(trials.zeroing([ablated]))
+        return float(push - later.push(after.layers[layer]["residual"]))
+
+    units = edges[edges["kind"] == "unit"].dropna(subset="source")
+    named = units.groupby("source_layer")["source"].agg(list).to_dict()
+    generator = np.random.default_rng(query.item)
+    random, active = {}, {}
+    for own, numbers in named.items():
+        activations = states[own].activity.activations[0].abs()
+        random[own] = generator.choice(len(activations), len(numbers), replace=False)
+        activations[numbers] = 0
+        active[own] = activations.topk(len(numbers)).indices.tolist()
+    controls = {"random units": fall(random), "the most active other units": fall(active)}
+    return {"push": float(push), "named units": fall(named)} | controls
