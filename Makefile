@@ -1,4 +1,4 @@
-# make run | test | test-conda | test-slurm | bench | reference | format | pins
+# make run | test | test-oldest | test-manual | test-conda | test-slurm | bench | reference | format | pins
 
 PYTHON ?= python3
 CORES ?= all
@@ -10,7 +10,7 @@ CONDA := $(if $(shell command -v conda),,.conda/.installed)
 DEPLOY := $(if $(SDM),--sdm $(SDM))
 WORKFLOW_FILES := Snakefile workflow
 
-.PHONY: run test test-conda test-slurm bench reference format pins
+.PHONY: run test test-oldest test-manual test-conda test-slurm bench reference format pins
 
 run: .venv/.installed $(if $(filter conda,$(SDM)),$(CONDA))
 	$(BIN)/snakemake $(ARGS) --cores $(CORES) $(DEPLOY)
@@ -21,6 +21,13 @@ test: .venv/.dev
 	$(BIN)/snakefmt --check $(WORKFLOW_FILES)
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --dist loadfile
+
+test-oldest: .venv/.dev
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest --requirement tests/oldest.txt
+	PYTHONPATH=.venv/oldest $(BIN)/pytest -n auto --dist loadfile tests/lenses tests/models
+
+test-manual: .venv/.dev
+	$(BIN)/pytest -m hub
 
 test-conda: .venv/.dev $(CONDA)
 	$(BIN)/pytest -m conda

@@ -99,3 +99,9 @@ def test_a_job_cannot_import_the_launchers_packages(tmp_path):
 def test_importing_the_package_loads_neither_torch_nor_snakemake():
     program = "import sys, twinlens; print({'torch', 'snakemake'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_the_oldest_transformers_that_is_tested_is_the_environments():
+    pins = (ROOT / "envs/model-cpu.linux-64.pin.txt").read_text()
+    for line in (ROOT / "tests/oldest.txt").read_text().splitlines()[1:]:
+        assert f"/{line.replace('==', '-')}-" in pins

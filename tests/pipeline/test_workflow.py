@@ -112,14 +112,14 @@ def test_a_second_run_does_nothing(finished):
     assert "Nothing to be done" in run(*finished, "-n")
 
 
-FFN_ANALYSIS = {"label_stages", "ablate_ffn"} | after("ffn")
+FFN_ANALYSIS = {"label_stages", "ablate_ffn", "label_readings"} | after("ffn")
 CHANGES = {
     "colours": (
         {"figures": {"palette": "deep"}},
         {f"draw_{study}" for study in ("ffn", "capitals", "logic", "translation", "speech")}
         | REPORT,
     ),
-    "k": ({"ffn": {"k": 200}}, {"read_ffn"} | FFN_ANALYSIS),
+    "k": ({"ffn": {"k": 200}}, {"read_ffn", "compare_readings"} | FFN_ANALYSIS),
     "thresholds": (
         {"ffn": {"min_votes": 2}, "speech": {"thresholds": {"right": 0.2}}},
         FFN_ANALYSIS | {"score_speech"} | after("speech"),
@@ -131,7 +131,7 @@ CHANGES = {
     "a model and a language": (
         {"ffn": {"models": ["gemma-3-12b", "qwen2.5-14b"]}, "speech": {"languages": ["es", "en"]}},
         {"fetch_model", "extract_ffn", "read_ffn", "sample_clips", "decode_speech", "score_speech"}
-        | {"sample_fit_clips", "fit_speech"}
+        | {"sample_fit_clips", "fit_speech", "compare_readings"}
         | FFN_ANALYSIS
         | after("speech"),
     ),
