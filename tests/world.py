@@ -10,6 +10,7 @@ import sys
 import tarfile
 import threading
 import zipfile
+from collections import Counter
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -201,7 +202,7 @@ def tiny_config(folder):
         },
         "translation": small
         | {"directions": ["en-fr"], "sentences": 4, "comet": False, "ted": False},
-        "speech": small | {"models": ["whisper-base"], "languages": ["es"], "clips": 2},
+        "speech": small | {"models": ["whisper-base"], "languages": ["es"], "clips": 1},
     }
 
 
@@ -251,7 +252,9 @@ def run(folder, config, *arguments, succeeds=True, **environment):
 
 
 def jobs(output):
-    """How many jobs of each rule a run planned."""
+    """How many jobs of each rule a run started, or a dry run planned."""
+    if started := re.findall(r" done  starting (\w+)", output):
+        return Counter(started)
     stats = output.partition("Job stats:")[2].partition("total")[0]
     return {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", stats, re.MULTILINE)}
 

@@ -133,7 +133,7 @@ def test_the_hubs_layout_is_read_a_row_group_at_a_time(tmp_path):
     )
     assert len(first) == 7
     assert first["path"].tolist() == again["path"].tolist() != other["path"].tolist()
-    assert sample_clips(first, "en", 6, 0)["translation"].tolist() == ["a cat"] * 6
+    assert sample_clips(first, "en", 6, 0)[0]["translation"].tolist() == ["a cat"] * 6
 
 
 def test_an_archive_writes_nothing(tmp_path):

@@ -25,8 +25,8 @@ PACKAGE_OF = {
     "soundfile": "pysoundfile",
     "yaml": "pyyaml",
 }
-# What comes with another package, as the pin files show.
-BROUGHT_ALONG = {"markupsafe", "PIL", "packaging"}
+# What comes with another package, as the pin files show. torch needs jinja2.
+BROUGHT_ALONG = {"jinja2", "markupsafe", "PIL", "packaging"}
 # Imported inside a function, which no job in these environments calls.
 NEVER_CALLED = {
     "comet": {"openpyxl"},

@@ -8,6 +8,7 @@ import tiny
 import torch
 
 from twinlens import TwinlensError, TwinlensWarning, ffn_lens
+from twinlens.lenses.ffn.parts.anatomy import Anatomy
 from twinlens.lenses.ffn.stage_names import LATENT, MAIN_STAGES, SEMANTIC
 from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.ablation import ablate
@@ -96,8 +97,17 @@ def test_stored_parts_sum_to_the_logit(study):
 
 def test_twice_k_is_never_cut_in_silence(study):
     pair, judged, layers, _, _ = study
-    with torch.no_grad(), pytest.warns(TwinlensWarning, match="Twice k is 18"):
+    with torch.no_grad():  # 16 units were stored
         [(readings, _)] = read_layers(*pair, [layers], judged, **SETTINGS | {"k": 9})
+    doubled = readings[(readings["reading"] == variants.DOUBLE_K) & (readings["item"] == 0)]
+    expected = ffn_lens(pair, judged["prompt"][0], k=18, centre=False).loc[doubled["layer"]]
+    assert doubled["units"].tolist() == expected["units"].tolist() != []
+
+    too_many = Anatomy(pair[0]).active_units // 2 + 1
+    with torch.no_grad():
+        _, layers = next(extract(*pair, judged[["item", "prompt"]], too_many, 1))
+        with pytest.warns(TwinlensWarning, match=f"Twice k is {2 * too_many}"):
+            [(readings, _)] = read_layers(*pair, [layers], judged, **SETTINGS | {"k": too_many})
     assert variants.DOUBLE_K not in set(readings["reading"])
 
 
@@ -238,7 +248,7 @@ def test_the_summary_and_its_figures(study, staged, harm, compared, tmp_path):
     counts = tables["stage_counts"].set_index(["reading", "stage", "measure"])
     assert counts.loc[(variants.LENS, SEMANTIC, "mean_layer"), ["value", "n"]].tolist() == [2.5, 9]
     save_figures(draw, tables, tmp_path, "colorblind", 30)
-    assert len(list(tmp_path.glob("*.png"))) == 8
+    assert len(list(tmp_path.glob("*.png"))) == 9
 
 
 def test_lambda_is_chosen_on_other_items_and_helps_when_the_flag_does():

@@ -61,10 +61,13 @@ def for_each(output, pairs, lenses=("",)):
 def labels_of(folder, pairs):
     """For a summary: the columns that the rows of each folder's tables get."""
     return {
-        folder.format(model=model, dataset=dataset)
-        + ending: {"model": model, "dataset": dataset, "lens": lens}
+        str(Path(folder.format(model=model, dataset=dataset), subfolder)): {
+            "model": model,
+            "dataset": dataset,
+            "lens": lens,
+        }
         for model, dataset in pairs
-        for lens, ending in (("raw", ""), ("tuned", "/tuned"))
+        for lens, subfolder in (("raw", ""), ("tuned", "tuned"))
     }
 
 
@@ -96,3 +99,20 @@ def tables_of(study):
     """A study's summary tables by name, without their CSV copies."""
     summary = getattr(rules, f"summarise_{study}")
     return {name: files[0] for name, files in summary.output.items()}
+
+
+def task_settings(*keys):
+    return lambda wildcards: tasks.files[wildcards.dataset].pick(*keys)
+
+
+def task_inputs(wildcards):
+    return tasks.tables(wildcards.dataset) | {
+        "clips": or_exit(tasks.clips, wildcards.dataset)
+    }
+
+
+def task_scores(wildcards):
+    """Asking for this study with no table set up gets a message, and not an empty summary."""
+    if not TASK_PAIRS:
+        or_exit(tasks.check)
+    return for_each(rules.score_task.output.scores[0], TASK_PAIRS, tasks.lenses())

@@ -81,7 +81,7 @@ rule extract_ffn:
     params:
         **plan.model_params(),
         code=plan.code("extract_ffn"),
-        stored_units=max(256, 2 * (settings.ffn.k or 0)),
+        stored_units=max(256, settings.ffn.k or 0),
         max_new_tokens=settings.ffn.max_new_tokens,
     script:
         "../../scripts/extract_ffn.py"

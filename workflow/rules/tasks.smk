@@ -3,23 +3,6 @@ TASK = f"{RESULTS}/tasks/{{model}}/{{dataset}}"
 TASK_PAIRS = tasks.pairs()
 
 
-def task_settings(*keys):
-    return lambda wildcards: tasks.files[wildcards.dataset].pick(*keys)
-
-
-def task_inputs(wildcards):
-    return tasks.tables(wildcards.dataset) | {
-        "clips": or_exit(tasks.clips, wildcards.dataset)
-    }
-
-
-def task_scores(wildcards):
-    """Asking for this study with no table set up gets a message, and not an empty summary."""
-    if not TASK_PAIRS:
-        or_exit(tasks.check)
-    return for_each(rules.score_task.output.scores[0], TASK_PAIRS, tasks.lenses())
-
-
 rule read_task:
     input:
         unpack(task_inputs),

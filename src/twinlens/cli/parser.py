@@ -86,13 +86,13 @@ def parse(arguments: list[str]) -> tuple[Command, dict[str, Any]]:
         )
         _add_arguments(own, command)
 
-    name = _command_named(arguments[0]) if arguments else None
-    if name is None:
+    chosen = _command_named(arguments[0]) if arguments else None
+    if chosen is None:
         parser.parse_args(arguments[:1])  # prints the help, the version or the fault, and exits
         parser.error("name a command")
     # Inputs may come before or after options, which only a command's own parser allows.
-    options = subparsers.choices[name].parse_intermixed_args(arguments[1:])
-    return COMMANDS[name], vars(options)
+    options = subparsers.choices[chosen].parse_intermixed_args(arguments[1:])
+    return COMMANDS[chosen], vars(options)
 
 
 def _command_named(word: str) -> str | None:

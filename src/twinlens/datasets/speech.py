@@ -5,6 +5,7 @@ import io
 import math
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import fsspec
 import numpy as np
@@ -91,7 +92,8 @@ def read_hub_copy(root: str, language: str, split: str, count: int, seed: int) -
 
 def first_audible(clips: pd.DataFrame, count: int) -> tuple[pd.DataFrame, list[str]]:
     """The first `count` clips that hold sound, and the names of those passed over on the way."""
-    kept, faults = [], {}
+    kept: list[Any] = []
+    faults = {}
     named = zip(clips.get("audio", clips["path"]), clips["path"], strict=True)
     for place, (clip, path) in enumerate(named):
         if len(kept) == count:

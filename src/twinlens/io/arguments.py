@@ -109,7 +109,8 @@ def cell_text(name: str, cell: Any) -> str:
     if not isinstance(cell, str | Real | Decimal):
         advice = "Format the column as text." if isinstance(cell, date | time) else ""
         raise TwinlensError(f"{name} must be text, not {brief(cell)}. {advice}".strip())
-    return check_text(name, str(int(cell) if is_whole(cell) else cell))
+    value: Any = cell
+    return check_text(name, str(int(value) if is_whole(value) else value))
 
 
 def plain(value: Any) -> Any:

@@ -43,7 +43,8 @@ def described(
 ) -> pd.DataFrame:
     """`lens` names the call that made the table, and `settings` holds its defaults too."""
     given = inputs.items if isinstance(inputs, Inputs) else inputs
-    about = {"lens": lens, "model": model, "revision": revision, "settings": settings}
+    about: dict[str, Any] = {"lens": lens, "model": model, "revision": revision}
+    about["settings"] = settings
     about["inputs"] = [_stored_input(one, item) for item, one in enumerate(given)]
     table.attrs |= as_attrs(about | more)
     return table

@@ -49,8 +49,8 @@ def check_outputs(outputs: Mapping[str, Any], inputs: Iterable[Any] = ()) -> Non
     if not any(Path(outputs[name]).exists() for name in taken.values()):
         return
     for file in _files_among(inputs):
-        if name := taken.get(_identity(file)):
-            raise TwinlensError(f"{name} would overwrite the input {file}. Name another file.")
+        if output := taken.get(_identity(file)):
+            raise TwinlensError(f"{output} would overwrite the input {file}. Name another file.")
 
 
 def _check_writable(name: str, path: Any) -> None:

@@ -30,7 +30,7 @@ def label_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
         wanted["target_text"] = "target", "target_text"
     labels = {}
     for name, (column, key) in wanted.items():
-        cells = {}
+        cells: dict[int, object] = {}
         for rows in by_model(table).values():
             known = description_of(rows)[key]
             values = rows[column].items() if known else ()

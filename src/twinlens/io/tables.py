@@ -79,8 +79,8 @@ def read_table(
             column, and each keeps its description.
         columns: The columns to read, if not all.
     """
-    paths = list(paths) if is_many(paths) else [paths]  # type: ignore[arg-type]
-    return joined([_read_one(_checked_path(path), columns) for path in paths])
+    several: Any = paths if is_many(paths) else [paths]
+    return joined([_read_one(_checked_path(path), columns) for path in several])
 
 
 def read_metadata(path: str | Path) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def require_finite(values: torch.Tensor, model: Any) -> None:
         )
 
 
-def _state(module: torch.nn.Module) -> Hashable:
+def _state(module: torch.nn.Module) -> tuple[Any, ...]:
     """A module's class, its settings, and which tensors it holds."""
     settings = [item for item in vars(module).items() if isinstance(item[1], int | float | str)]
     weights = [(weight.data_ptr(), weight.dtype) for weight in module.parameters(recurse=False)]

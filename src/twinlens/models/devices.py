@@ -39,8 +39,8 @@ def prepare_gpus(gpus: Iterable[int]) -> None:
                 "Install its build for CUDA 12.6; in the workflow, set cuda=12."
             )
     # From 2.13, torch compiles a `bmm` whose inner size is 1, as rotary positions' is, with Triton.
-    if hasattr(torch.backends, "python_native"):
-        torch.backends.python_native.disable_operations("bmm")
+    if compiled_kernels := getattr(torch.backends, "python_native", None):
+        compiled_kernels.disable_operations("bmm")
 
 
 def choose_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:

@@ -95,7 +95,8 @@ class Job:
             scratch.write_text(text, encoding="utf-8")
 
     def metadata(self) -> dict[str, Any]:
-        about = {"settings": dict(self.params.items()), "packages": package_versions()}
+        about: dict[str, Any] = {"settings": dict(self.params.items())}
+        about["packages"] = package_versions()
         if "device" in about["settings"]:
             about["hardware"] = hardware()
         if str(self.input.get("model")).endswith(".json"):

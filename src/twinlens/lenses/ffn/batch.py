@@ -32,6 +32,7 @@ class Batch:
 
         shared = _prefix_length(anatomy, queries)
         if shared:
+            assert self.cache is not None  # an encoder-decoder's queries run alone
             self.feed([queries[0].ids[:shared]])
             for layer in self.cache.layers:  # views, so the prefix is held once
                 layer.keys = layer.keys.expand(len(queries), -1, -1, -1)

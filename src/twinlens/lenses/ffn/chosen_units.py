@@ -42,7 +42,7 @@ def units_by_place(
     rows: pd.DataFrame, anatomy: Anatomy, length: int
 ) -> dict[tuple[int, int], list[int]]:
     """One item's unit numbers, by layer and position. Its prompt has `length` tokens."""
-    chosen = defaultdict(set)
+    chosen: dict[tuple[int, int], set[int]] = defaultdict(set)
     for row in rows.to_dict("records"):
         layer, position = int(row["layer"]), int(row.get("position", length - 1))
         if layer >= len(anatomy.layers):

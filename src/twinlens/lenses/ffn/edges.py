@@ -45,7 +45,7 @@ class Tracer:
             named: Receivers = defaultdict(lambda: defaultdict(float))
             for index, units in sorted(receivers.items(), reverse=True):
                 experts, indices = units.layer.ffn.expert_and_index(units.numbers[0])
-                common = {"item": self.query.item, "step": step, "layer": index}
+                common: Edge = {"item": self.query.item, "step": step, "layer": index}
                 common |= {"units": indices.tolist(), "experts": experts.tolist()}
                 rows += [common | edge for edge in self._edges_into(index, units, named)]
             receivers = {index: self._units(index, products) for index, products in named.items()}

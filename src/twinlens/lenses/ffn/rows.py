@@ -75,7 +75,7 @@ def finished(
         table[f"{name}_text"] = table[name].map(lambda token: spell(int(token)), na_action="ignore")
 
     model = anatomy.model
-    asked = {"targets": question.targets, "contrast": question.contrasts}
+    asked: dict[str, Any] = {"targets": question.targets, "contrast": question.contrasts}
     asked |= {"positions": question.positions}
     asked |= asdict(question.decoding) if anatomy.has_encoder else {}
     tokens = {int(t) for name in TOKEN_COLUMNS if name in table for t in table[name].dropna()}

@@ -41,7 +41,7 @@ def extract(
         return
     anatomy, spell = checked_anatomy(model), speller(tokenizer)
     unembedding = anatomy.unembedding
-    kept = min(max(stored_units, 2 * critical_count(anatomy, None)), anatomy.active_units)
+    kept = min(max(stored_units, critical_count(anatomy, None)), anatomy.active_units)
 
     def run(queries: list[Query]) -> tuple[pd.DataFrame, pd.DataFrame]:
         batch = Batch(anatomy, queries)

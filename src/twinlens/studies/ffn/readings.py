@@ -67,7 +67,7 @@ def read_layers(
             stored = StoredItems(anatomy, rows, judged)
             readings += [
                 read(name, rows, *variant)
-                for name, variant in _variants(stored, count, keys, seed).items()
+                for name, variant in _variants(anatomy, stored, count, keys, seed).items()
             ]
             critical, random = stored.critical(count), stored.random(count, seed)
             similarities = _similarities(rows, critical, random, keys)
@@ -75,18 +75,18 @@ def read_layers(
 
 
 def _variants(
-    stored: StoredItems, count: int, keys: str, seed: int
+    anatomy: Anatomy, stored: StoredItems, count: int, keys: str, seed: int
 ) -> dict[str, tuple[Reading, list[Units]]]:
     critical = stored.critical(count)
     variants: dict[str, tuple[Reading, list[Units]]] = {
         LOGIT_LENS: (LogitLens(), critical),
         RANDOM_KEYS: (Span(keys), stored.random(count, seed)),
         HALF_K: (Span(keys), stored.critical(max(1, count // 2))),
-        DOUBLE_K: (Span(keys), stored.critical(2 * count)),
+        DOUBLE_K: (Span(keys), stored.critical(min(2 * count, anatomy.active_units))),
         **{f"keys={other}": (Span(other), critical) for other in KEYS if other != keys},
     }
-    if 2 * count > stored.stored_units:
-        warn(f"Twice k is {2 * count}, and a layer has {stored.stored_units} units to try.")
+    if 2 * count > anatomy.active_units:
+        warn(f"Twice k is {2 * count}, and a layer has only {anatomy.active_units} units.")
         del variants[DOUBLE_K]
     return variants
 

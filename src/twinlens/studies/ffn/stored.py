@@ -23,19 +23,18 @@ class StoredItems:
         own = answers.set_index("item").loc[self.items]
         final_scale = torch.tensor(own["final_scale"].to_numpy())[:, None]
         targets = torch.tensor(own["target"].to_numpy())
-        self._direction = directions_of(anatomy.unembedding, final_scale, targets).centred
+        self._directions = directions_of(anatomy.unembedding, final_scale, targets)
         self._largest = _stacked(rows, "units")
         residuals = _stacked(rows, "residual").unbind(1)
         self._states = list(map(FfnState.from_residual, anatomy.layers, residuals))
-        self._products = [state.value_products(self._direction) for state in self._states]
-
-    @property
-    def stored_units(self) -> int:
-        return self._largest.shape[-1]
+        self._products = [state.value_products(self._directions.centred) for state in self._states]
 
     def critical(self, count: int) -> list[Units]:
-        """The paper's: picked on the logit as it is."""
-        return self._units(self._largest[..., :count].unbind(1))
+        """The paper's: picked on the logit as it is. More than were stored are found anew."""
+        if count <= self._largest.shape[-1]:
+            return self._units(self._largest[..., :count].unbind(1))
+        found = (state.critical_units(self._directions.plain, count) for state in self._states)
+        return self._units(units.numbers for units in found)
 
     def centred(self, count: int) -> list[Units]:
         """Erasure's: picked on the centred logit."""

@@ -56,7 +56,7 @@ def summarise_runs(
             if task == "cloze"
             else claims.translation_claims(pooled)
         )
-        tested.append((model, ", ".join(own), found))
+        tested.append((model, ", ".join(own), list(found)))
     return {name: stack_frames(own) for name, own in parts.items()} | {
         "claims": claims_table(tested)
     }

@@ -72,7 +72,7 @@ class Tasks(Study):
     def files(self) -> dict[str, TaskFile]:
         """The user's tables. The example runs only where there are none."""
         if self.settings.example and not self.settings.files:
-            return {"example": TaskFile(**EXAMPLE)}
+            return {"example": TaskFile.model_validate(EXAMPLE)}
         return self.settings.files
 
     def is_set_up(self) -> bool:

@@ -112,7 +112,7 @@ def _after_prompt(
                 f"{_place(question, item)} has the token {token_text(tokenizer, highest)!r}, which "
                 "the tokenizer knows and the model does not. Call `resize_token_embeddings`."
             )
-        wanted = question.positions[item] if question.positions else [-1]
+        wanted: Wanted = question.positions[item] if question.positions else [-1]
         positions = find_positions(tokenizer, ids, wanted, item)
         has_answer = found.target is not None or found.contrast is not None
         ids_differ = has_answer and ids != encode(tokenizer, prompt)
