@@ -17,7 +17,7 @@ ffn:
 
 capitals:
   max_new_tokens: 16
-  shards: 8
+  shards: 2
 
 logic:
   templates: download
