@@ -74,7 +74,7 @@ ENCODER_DECODERS = {
     "t5": T5,
     "t5/flan": T5 | {"tie_word_embeddings": False, "feed_forward_proj": "gated-gelu"},
     "mt5": T5,
-    "umt5": T5,
+    "umt5": T5 | {"attn_implementation": "eager"},  # in 5.17, the other kind is not causal
     **dict.fromkeys(
         ("bart", "marian", "m2m_100", "mbart", "pegasus", "blenderbot", "blenderbot-small"),
         BART | {"max_position_embeddings": 256},

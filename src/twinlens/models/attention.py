@@ -18,8 +18,19 @@ def use_grouped_attention(model: Any) -> None:
 
 
 def use_eager_attention(model: Any) -> None:
-    """The only kind that returns its attention weights."""
+    """The only kind that returns its attention weights. They stay those of the user's kind."""
+    if model.config._attn_implementation == "sdpa":  # which ignores Gemma 2's cap on the scores
+        for module in model.modules():
+            if "attn_logit_softcapping" in vars(module):
+                module.attn_logit_softcapping = None
     model.config._attn_implementation = "eager"
+
+
+def keep_decoder_causal(model: Any) -> None:
+    """In Transformers 5.17, UMT5's decoder sees later tokens when it is given several at once."""
+    if model.config.model_type == "umt5":
+        for block in model.decoder.block:
+            block.layer[0].SelfAttention.is_causal = True
 
 
 def _grouped_attention(

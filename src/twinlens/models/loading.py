@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from twinlens.errors import TwinlensError, warn
+from twinlens.models.attention import keep_decoder_causal
 from twinlens.models.checkpoints import Accept, read_checkpoint
 from twinlens.models.copying import private_copy
 from twinlens.models.devices import choose_device, choose_dtype
@@ -74,6 +75,7 @@ def opened(source: ModelSource, accept: Accept, placement: Placement) -> Iterato
             model = unwrapped(private_copy(wrapped))
             accept(model.config)
             model = _placed(model, placement)
+        keep_decoder_causal(model)
         yield model.eval(), tokenizer
 
 

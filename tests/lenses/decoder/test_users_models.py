@@ -228,3 +228,13 @@ def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
     tiny.encoder_decoder("t5")[0].save_pretrained(tmp_path)
     with pytest.raises(TwinlensError, match="has no tokenizer"):
         decoder_lens(tmp_path, "a")
+
+
+def test_umt5_is_causal_under_either_kind_of_attention():
+    eager, tokenizer = tiny.encoder_decoder("umt5")
+    fused = copy.deepcopy(eager)
+    for part in (fused, fused.encoder, fused.decoder):
+        part.config._attn_implementation = "sdpa"
+    options = {"references": "some words", "max_new_tokens": 4}
+    found, expected = (decoder_lens((own, tokenizer), "a", **options) for own in (fused, eager))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
