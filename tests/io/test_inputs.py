@@ -210,3 +210,9 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, mess
     monkeypatch.setattr(limits, limit, 20)
     with pytest.raises(TwinlensError, match=message):
         read_inputs(tmp_path / name)
+
+
+def test_a_table_in_a_markdown_fence_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("```csv\ntext\nhello\n```\n")
+    with pytest.raises(TwinlensError, match="code fence"):
+        read_inputs(tmp_path / "a.csv")

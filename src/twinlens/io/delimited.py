@@ -26,6 +26,8 @@ def read_delimited(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     """Every cell is text, so `null`, `NA` and `007` stay as they are."""
     text = _with_plain_line_ends(read_text(path, keep_returns=True))
     check_rows(path, text.count("\n"))
+    if text.startswith("```"):  # its closing line would be read as a row
+        raise TwinlensError(f"{path} is inside a Markdown code fence. Remove the ``` lines.")
     top = list(islice(io.StringIO(text), TITLE_ROWS))
     start, separator = _find_header(path, top, required)
     text = text.removeprefix("".join(top[:start]))

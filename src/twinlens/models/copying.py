@@ -52,7 +52,9 @@ def private_copy(model: nn.Module, *, keep_hooks: bool = True) -> Any:
                 else:
                     del hooks[key]
         vars(copies[id(module)]).update(attributes)
-    return copies[id(model)]
+    root = copies[id(model)]
+    copies.clear()  # `copied` refers to itself, and would keep them until a garbage collection
+    return root
 
 
 def users_hooks(module: nn.Module) -> list[Callable[..., Any]]:
