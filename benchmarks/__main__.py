@@ -1,29 +1,31 @@
 import argparse
 import os
+from importlib import import_module
 from pathlib import Path
 
 os.environ |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 import torch
 
-from benchmarks import chain, ffn, logic, scaling, speech, startup, translation, tuned, vocabulary
 from twinlens.datasets.sources import Sources
 from twinlens.models.devices import choose_device
 
+# Each is a module and a function. It is imported when it runs, since some bring large libraries.
 CASES = {
-    "translation": translation.run,
-    "busy": translation.on_a_busy_machine,
-    "beams": translation.with_beams,
-    "vocabulary": vocabulary.run,
-    "speech": speech.run,
-    "ffn": ffn.run,
-    "startup": startup.run,
-    "scaling": scaling.run,
-    "memory": scaling.largest_whisper,
-    "logic": logic.run,
-    "tuned-text": tuned.text,
-    "tuned-speech": tuned.speech,
-    "chain": chain.run,
+    "translation": ("translation", "run"),
+    "busy": ("translation", "on_a_busy_machine"),
+    "beams": ("translation", "with_beams"),
+    "vocabulary": ("vocabulary", "run"),
+    "speech": ("speech", "run"),
+    "ffn": ("ffn", "run"),
+    "startup": ("startup", "run"),
+    "scaling": ("scaling", "run"),
+    "memory": ("scaling", "largest_whisper"),
+    "logic": ("logic", "run"),
+    "tuned-text": ("tuned", "text"),
+    "tuned-speech": ("tuned", "speech"),
+    "chain": ("chain", "run"),
+    "quantised": ("quantised", "run"),
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -37,5 +39,6 @@ torch.set_num_threads(options.threads)
 torch.set_grad_enabled(False)
 sources = Sources(Path("downloads"), options.mirror, samples=True)
 for name in options.cases or CASES:
-    print(f"\n## {name} ({options.device}, {options.threads} threads)")
-    CASES[name](sources, choose_device(options.device))
+    print(f"\n## {name} ({options.device}, {options.threads} threads)", flush=True)
+    module, function = CASES[name]
+    getattr(import_module(f"benchmarks.{module}"), function)(sources, choose_device(options.device))
