@@ -61,7 +61,7 @@ def _figures(tables: Tables, model: str) -> Figures:
     yield "stages", _with_scale(figure)
 
     compared = tables["readings"][tables["readings"]["control"].isin(CONTROLS)]
-    layout = {"size": (2.4, 1.9), "shared": True}
+    layout = {"size": (2.0, 1.9), "shared": True}
     yield "readings", panels(compared, _readings, "Readings", "measure", "dataset", **layout)
 
     title = "Similarity of key subspaces"
