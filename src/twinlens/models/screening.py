@@ -32,6 +32,10 @@ def suits_screening(weight: Tensor) -> bool:
     return available and has_vectors and weight.is_cpu and len(weight) >= SMALLEST_VOCABULARY
 
 
+def has_screen(weight: Tensor) -> bool:
+    return weight in _screens
+
+
 def screen_of(weight: Tensor) -> "Screen":
     """It is made once for a model, and again if the weight has been edited since."""
     probe = torch.randn(weight.shape[1], generator=torch.Generator().manual_seed(0))

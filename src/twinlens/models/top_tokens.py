@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from twinlens.models.kernels import BLOCK, float32_product, logit_chunks, top_tokens
-from twinlens.models.screening import Screen, screen_of, suits_screening
+from twinlens.models.screening import Screen, has_screen, screen_of, suits_screening
 
 MOST_CANDIDATES = 256  # a row, on average. Past that, the plain product is quicker.
 # Making a screen takes as long as screening saves on this many rows, so a short job makes none.
@@ -38,7 +38,8 @@ class TopTokens:
     ) -> tuple[Tensor, Tensor]:
         """The logits and ids, each (rows, count) and best first, for (rows, width) states."""
         self.rows_seen += max(len(hidden), ROWS_PER_PASS)
-        if not self.screen and self.rows_seen >= WORTHWHILE_ROWS and suits_screening(self.weight):
+        is_worthwhile = self.rows_seen >= WORTHWHILE_ROWS or has_screen(self.weight)
+        if not self.screen and is_worthwhile and suits_screening(self.weight):
             self.screen = screen_of(self.weight)
         logits, tokens = [], []
         for rows in logit_chunks(hidden.float(), len(self.weight)):
