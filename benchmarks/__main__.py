@@ -21,6 +21,7 @@ CASES = {
     "startup": ("startup", "run"),
     "scaling": ("scaling", "run"),
     "memory": ("scaling", "largest_whisper"),
+    "capitals": ("capitals", "run"),
     "logic": ("logic", "run"),
     "tuned-text": ("tuned", "text"),
     "tuned-speech": ("tuned", "speech"),

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.measure import estimate
 from benchmarks.workloads import five_shot_prompts
 from twinlens import ffn_chain, load
 from twinlens.lenses.ffn.checks import checked_anatomy
@@ -11,7 +12,7 @@ from twinlens.lenses.ffn.contributions import directions_of
 from twinlens.lenses.ffn.prompts.query import Query
 from twinlens.lenses.ffn.trials import LAST, Trials
 from twinlens.lenses.ffn.units import FfnState
-from twinlens.metrics.bootstrap import interval, ratio, sum_draws
+from twinlens.metrics.bootstrap import ratio, sum_draws
 
 MODEL, PROMPTS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48
 
@@ -28,8 +29,8 @@ def run(sources, device):
     table = pd.DataFrame(rows)
     whole = sum_draws(table.pop("push"), table.index)
     for name, fall in table.items():
-        share = interval(ratio(sum_draws(fall, table.index), whole), len(table))
-        print("{}: {value:.1%} [{low:.1%}, {high:.1%}] of the push is lost".format(name, **share))
+        share = ratio(sum_draws(fall, table.index), whole)
+        print(f"{name}: {estimate(share, len(table))} of the push is lost")
     wins = (table["named units"] > table.drop(columns="named units").max(axis=1)).sum()
     print(f"the named units beat both controls on {wins} of {len(table)} prompts")
 

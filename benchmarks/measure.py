@@ -11,6 +11,7 @@ from statistics import median
 
 import torch
 
+from twinlens.metrics.bootstrap import interval
 from twinlens.models.kernels import use_cpu_kernels
 
 ROUNDS = 3
@@ -50,6 +51,11 @@ def compare(ours, rivals):
             f"{median(own) / ours_seconds:.2f}x{agreement}"
         )
     return ours_seconds
+
+
+def estimate(draws, items):
+    """A share and its interval, from bootstrap draws."""
+    return "{value:.1%} [{low:.1%}, {high:.1%}]".format(**interval(draws, items))
 
 
 @contextmanager

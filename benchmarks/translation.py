@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import torch
+
 from benchmarks.generating import on_texts
 from benchmarks.measure import busy_core, compare, profile
 from benchmarks.workloads import NEW_TOKENS, sentences
@@ -27,8 +29,17 @@ def run(sources, device):
 def on_a_busy_machine(sources, device):
     ours, generating = _contenders(device)
     texts = sentences(sources, 32)
+
+    def on_one_thread():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        outputs = generating(texts)
+        torch.set_num_threads(threads)
+        return outputs
+
+    # With all its threads, the baseline waits for the busy core at every operation, for minutes.
     with busy_core():
-        compare(partial(ours, texts), {BASELINE: (partial(generating, texts), 1)})
+        compare(partial(ours, texts), {f"{BASELINE}, on one thread": (on_one_thread, 1)})
 
 
 def with_beams(sources, device):

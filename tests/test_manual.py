@@ -63,7 +63,8 @@ class TestExamples:
         table, harm = names["table"], names["harm"].iloc[0]
         assert table["contribution"].idxmax() == 10
         assert " France" in table["tokens"].sum()
-        assert harm["probability_after"] < 0.9 * harm["random_probability_after"]
+        assert harm["logit_after"] - harm["contrast_logit_after"] == pytest.approx(1.5, abs=0.05)
+        assert (harm["prediction_token"], harm["random_prediction_token"]) == (" London", " Paris")
         assert set(names["chain"].query("step == 1")["layer"]) == {10}
 
     def test_tuning_lifts_every_inner_layer(self, tmp_path):

@@ -21,8 +21,8 @@ from twinlens.views.theme import drawable, tint
 
 MOST_TOKENS = {1: 10, 2: 4}  # by the number of tables side by side
 FEWEST_TOKENS = 3
-TOKEN_LENGTH = 12
-TOKEN_WIDTH, BARS_WIDTH = 0.85, 1.6  # inches
+TOKEN_LENGTH = 13
+TOKEN_WIDTH, BARS_WIDTH = 1.05, 1.6  # inches
 PLAIN = (0.95, 0.95, 0.95)
 WRITERS = {
     "contribution": ("FFN", "C4"),

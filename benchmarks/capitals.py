@@ -1,0 +1,62 @@
+"""Claim D1 on Flan-T5-large, under each thing that the paper's authors may have done differently."""
+
+from benchmarks.measure import estimate
+from twinlens import decoder_lens, load
+from twinlens.datasets.countries import read_countries
+from twinlens.metrics.bootstrap import mean_draws
+from twinlens.studies.capitals.scoring import score
+from twinlens.studies.quantities import halves
+from twinlens.text.folding import fold, strip_latin_accents
+
+MODEL = "google/flan-t5-large"
+LAYERS = [20, 21, 22, 23, 24]  # no lower one gets a tenth right
+QUESTION = "What is the capital of {}?"
+INSTRUCTION = "Answer the following question. What is the capital of {}?"
+
+
+def run(sources, device):
+    if not sources.mirror:
+        return
+    pair, countries = (
+        load(MODEL, device),
+        read_countries(sources.file("capitals", "countries.json")),
+    )
+
+    def ask(prompt=QUESTION, layers=LAYERS, cap=16):
+        asked = countries.assign(prompt=countries["country"].map(prompt.format))
+        table = decoder_lens(pair, asked["prompt"], layers=layers, max_new_tokens=cap)
+        return score(table.join(asked, on="item"), cities=[]).set_index(["item", "layer"])
+
+    ours = ask()
+    with pair[0].encoder.final_layer_norm.register_forward_hook(_again):
+        normed_twice = ask(layers=LAYERS[-1:]).combine_first(ours)
+    longer = ask(cap=50)
+    variants = {
+        "our default": ours["correct"],
+        "the top layer normed twice": normed_twice["correct"],
+        "a match that minds case": ours.apply(_is_verbatim, axis=1),
+        "a capital anywhere in the output": ours.apply(_names_a_capital, axis=1),
+        "the same, with 50 tokens": longer.apply(_names_a_capital, axis=1),
+        "an instruction first": ask(INSTRUCTION)["correct"],
+    }
+    for name, correct in variants.items():
+        by_layer = correct.astype(int).unstack()
+        picking, measuring = halves(by_layer)
+        best = picking[LAYERS[:-1]].mean().idxmax()
+        gain = mean_draws(measuring[best] - measuring[LAYERS[-1]], measuring.index)
+        accuracies = " ".join(f"{share:.0%}" for share in by_layer.mean())
+        print(f"{name}: {accuracies}; layer {best} less the top: {estimate(gain, len(measuring))}")
+
+
+def _again(norm, _inputs, normed):
+    """Transformers' last hidden state is already normed, so norming every layer's does this."""
+    return norm.forward(normed)
+
+
+def _is_verbatim(row):
+    return row["output"] in row["capitals"]
+
+
+def _names_a_capital(row):
+    output, *capitals = (strip_latin_accents(fold(text)) for text in [row.output, *row.capitals])
+    return any(capital in output for capital in capitals)
