@@ -41,7 +41,8 @@ bench: .venv/.installed
 
 reference: .venv/.installed $(CONDA)
 	$(BIN)/snakemake $(ARGS) --cores $(CORES) --sdm conda --configfile config/reference.yaml
-	$(BIN)/python tools/publish_reference.py results/reference-run
+	$(BIN)/snakemake --cores $(CORES) --config preset=quick
+	$(BIN)/python tools/publish_reference.py results/reference-run --examples results/quick
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .

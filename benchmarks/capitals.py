@@ -1,4 +1,4 @@
-"""Claim D1 on Flan-T5-large, under each thing that the paper's authors may have done differently."""
+"""Claim D1 on Flan-T5-large, under choices that the paper's authors may have made."""
 
 from benchmarks.measure import estimate
 from twinlens import decoder_lens, load

@@ -1,13 +1,14 @@
 """Publish a run's studies in results/reference, and rebuild the report from all that is there.
 
-    python tools/publish_reference.py [RUN]
+    python tools/publish_reference.py [RUN] [--examples QUICK_RUN]
 
-Only aggregates are copied, so nothing quotes a dataset. Without a run, it only rebuilds.
+Only aggregates are copied from RUN, so nothing quotes a dataset. The explorer's items come from a
+run on the packaged samples. With no argument, it only rebuilds.
 """
 
+import argparse
 import json
 import shutil
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from twinlens.studies.report import build_report
 from twinlens.studies.texts import texts_of
 
 REFERENCE = Path("results/reference")
+EXAMPLES_NOTE = (
+    "The explorer shows the quick preset's small models on the packaged samples, since the real "
+    "datasets are not ours to share. No verdict, figure or table here rests on those items."
+)
 
 
 def publish(run):
@@ -27,17 +32,29 @@ def publish(run):
     claims = read_claims(run)
     for study in provenance["config"]["studies"]:
         folder = REFERENCE / study
-        shutil.rmtree(folder, ignore_errors=True)
         private = shutil.ignore_patterns("example*", "*.parquet", ".*")
         for part in ("tables", "figures"):
+            shutil.rmtree(folder / part, ignore_errors=True)
             shutil.copytree(run / study / part, folder / part, ignore=private)
         own = claims[claims["id"].isin(list(texts_of(study)["claims"]))]
         own.to_csv(folder / "claims.csv", index=False)
         (folder / "provenance.json").write_text(json.dumps(provenance, indent=2) + "\n")
 
 
+def publish_examples(run):
+    config = json.loads((run / "provenance.json").read_bytes())["config"]
+    if not config["samples"] or config["mirror"] or config["datasets"]:
+        raise SystemExit(f"{run} did not run on the packaged samples alone.")
+    for study in published_studies():
+        shutil.copy(run / study / "examples.parquet", REFERENCE / study)
+
+
+def published_studies():
+    return [study for study in STUDIES if (REFERENCE / study).exists()]
+
+
 def rebuild():
-    studies = [study for study in STUDIES if (REFERENCE / study).exists()]
+    studies = published_studies()
     claims = pd.concat([read_claims(REFERENCE / study) for study in studies], ignore_index=True)
     claims.to_csv(REFERENCE / "claims.csv", index=False)
     page = build_report(REFERENCE, claims, joint_provenance(studies))
@@ -57,9 +74,10 @@ def joint_provenance(studies):
         own = [dataset for dataset in record["datasets"] if study in dataset["studies"]]
         joint["datasets"] += [dataset | {"studies": [study]} for dataset in own]
         made[f"on {record['date']} at commit {record['commit']}"].append(study)
+    joint["note"] = EXAMPLES_NOTE
     if len(made) > 1:
         runs = [f"{', '.join(own)} {when}" for when, own in made.items()]
-        joint["note"] = f"The studies ran apart: {'; '.join(runs)}."
+        joint["note"] += f" The studies ran apart: {'; '.join(runs)}."
     return joint
 
 
@@ -67,6 +85,12 @@ def read_claims(folder):
     return pd.read_csv(folder / "claims.csv", dtype={"n": "Int64"})
 
 
-for name in sys.argv[1:]:
-    publish(Path(name))
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("run", nargs="?", type=Path)
+parser.add_argument("--examples", type=Path)
+options = parser.parse_args()
+if options.run:
+    publish(options.run)
+if options.examples:
+    publish_examples(options.examples)
 rebuild()

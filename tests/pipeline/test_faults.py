@@ -22,11 +22,11 @@ def config(tmp_path_factory):
     return world.tiny_config(tmp_path_factory.mktemp("world"))
 
 
-def kill_when(process, happened):
+def kill_when(process, happened, how=signal.SIGKILL):
     while not happened():
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.02)
-    os.killpg(process.pid, signal.SIGKILL)
+    os.killpg(process.pid, how)
     process.communicate()
 
 
@@ -60,6 +60,29 @@ def test_a_run_killed_after_a_jobs_first_output_goes_on_and_damage_is_named(tmp_
     subprocess.run(re.search("`(rm .*?)`", printed)[1], shell=True, cwd=tmp_path, check=True)
     run(tmp_path, config, target)
     pd.testing.assert_frame_equal(pd.read_parquet(shard), whole)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
+    tmp_path, config, interrupted
+):
+    config, target = changed(config, studies=["capitals"]), "summarise_capitals"
+    shard = tmp_path / "results/tiny/capitals/flan-t5-large/outputs-1of1.parquet"
+    run(tmp_path, config, target)
+    shorter = changed(config, capitals={"max_new_tokens": 1})
+    if interrupted:
+        process = world.launch(tmp_path, shorter, target, "--cores", "1")
+        kill_when(process, lambda: not shard.exists(), signal.SIGINT)
+    else:
+        run(
+            tmp_path,
+            changed(shorter, device="cuda"),
+            target,
+            succeeds=False,
+            CUDA_VISIBLE_DEVICES="",
+        )
+    assert not shard.exists()
+    assert jobs(run(tmp_path, shorter, target)).keys() >= {"decode_capitals", target}
 
 
 @pytest.mark.parametrize("record", ['{"id": "cut sho', '{"folder": "/no/such/folder"}'])

@@ -1,6 +1,7 @@
 from twinlens.pipeline import internals
 from twinlens.pipeline.code import isolated_import_path
 from twinlens.pipeline.messages import or_exit
+from twinlens.pipeline.outdated import mark_outdated
 from twinlens.pipeline.plan import Plan
 from twinlens.pipeline.progress import show_progress
 from twinlens.studies.registry import STUDIES
@@ -41,6 +42,10 @@ onstart:
         internals.rules_to_run(workflow),
         internals.uses_conda(workflow),
     )
+
+
+onerror:
+    mark_outdated(internals.unfinished_jobs(workflow))
 
 
 def shards_of(output, study):

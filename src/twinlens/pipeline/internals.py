@@ -35,14 +35,15 @@ def spare_the_scheduler(workflow: Any) -> None:
 
 def rules_to_run(workflow: Any) -> set[str]:
     """Without them, a missing tool stops its own job and not the start of the run."""
+    return {job.rule.name for job in unfinished_jobs(workflow)}
+
+
+def unfinished_jobs(workflow: Any) -> list[Any]:
+    """Those that this run has planned and not completed, each with its `input` and `output`."""
     try:
-        return (
-            set()
-            if is_cluster_job(workflow)
-            else {job.rule.name for job in workflow.dag.needrun_jobs()}
-        )
+        return [] if is_cluster_job(workflow) else list(workflow.dag.needrun_jobs())
     except AttributeError:
-        return set()
+        return []
 
 
 def uses_conda(workflow: Any) -> bool:

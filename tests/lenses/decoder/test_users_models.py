@@ -149,7 +149,10 @@ def quantised(folder, way, loader):
         return model
     pytest.importorskip("bitsandbytes")
     config = tf.BitsAndBytesConfig(**{f"load_in_{way}": True})
-    return loader.from_pretrained(folder, quantization_config=config, device_map="cpu")
+    model = loader.from_pretrained(folder, quantization_config=config, device_map="cpu")
+    for module in model.modules():  # that kernel takes no layer as narrow as these
+        vars(module)["support_avx512bf16_for_cpu"] = False
+    return model
 
 
 @pytest.mark.parametrize("way", ["8bit", "4bit", "torchao"])
