@@ -31,7 +31,8 @@ def speech(sources, device):
     if not sources.mirror:
         return
     manifest = sources.file("speech", "manifest.tsv")
-    clips = pd.concat(read_manifest(manifest, name) for name in TESTED_LANGUAGES + OTHER_LANGUAGES)
+    languages = TESTED_LANGUAGES + OTHER_LANGUAGES
+    clips = pd.concat(read_manifest(manifest, name).assign(language=name) for name in languages)
     clips = clips.reset_index().rename(columns={"sentence": "reference"})
     clips = clips[["path", "language", "reference"]]
     tested = clips[clips["language"].isin(TESTED_LANGUAGES)][1::2]
