@@ -9,7 +9,9 @@ from twinlens.studies.quantities import halves
 from twinlens.text.folding import fold, strip_latin_accents
 
 MODEL = "google/flan-t5-large"
-LAYERS = [20, 21, 22, 23, 24]  # no lower one gets a tenth right
+TOP = 24
+NAMING_LAYERS = range(20, TOP + 1)  # no lower one gets a tenth exactly right
+ANSWERING_LAYERS = range(12, TOP + 1)  # with those that answer in a sentence
 QUESTION = "What is the capital of {}?"
 INSTRUCTION = "Answer the following question. What is the capital of {}?"
 
@@ -22,29 +24,29 @@ def run(sources, device):
         read_countries(sources.file("capitals", "countries.json")),
     )
 
-    def ask(prompt=QUESTION, layers=LAYERS, cap=16):
+    def ask(prompt=QUESTION, layers=NAMING_LAYERS, cap=16):
         asked = countries.assign(prompt=countries["country"].map(prompt.format))
         table = decoder_lens(pair, asked["prompt"], layers=layers, max_new_tokens=cap)
         return score(table.join(asked, on="item"), cities=[]).set_index(["item", "layer"])
 
     ours = ask()
     with pair[0].encoder.final_layer_norm.register_forward_hook(_again):
-        normed_twice = ask(layers=LAYERS[-1:]).combine_first(ours)
-    longer = ask(cap=50)
+        normed_twice = ask(layers=[TOP]).combine_first(ours)
+    longer = ask(layers=ANSWERING_LAYERS, cap=32)
     variants = {
         "our default": ours["correct"],
         "the top layer normed twice": normed_twice["correct"],
         "a match that minds case": ours.apply(_is_verbatim, axis=1),
-        "a capital anywhere in the output": ours.apply(_names_a_capital, axis=1),
-        "the same, with 50 tokens": longer.apply(_names_a_capital, axis=1),
+        "32 tokens": longer["correct"],
+        "a capital anywhere in those": longer.apply(_names_a_capital, axis=1),
         "an instruction first": ask(INSTRUCTION)["correct"],
     }
     for name, correct in variants.items():
         by_layer = correct.astype(int).unstack()
         picking, measuring = halves(by_layer)
-        best = picking[LAYERS[:-1]].mean().idxmax()
-        gain = mean_draws(measuring[best] - measuring[LAYERS[-1]], measuring.index)
-        accuracies = " ".join(f"{share:.0%}" for share in by_layer.mean())
+        best = picking.drop(columns=TOP).mean().idxmax()
+        gain = mean_draws(measuring[best] - measuring[TOP], measuring.index)
+        accuracies = ", ".join(f"{layer}: {share:.0%}" for layer, share in by_layer.mean().items())
         print(f"{name}: {accuracies}; layer {best} less the top: {estimate(gain, len(measuring))}")
 
 
@@ -58,5 +60,8 @@ def _is_verbatim(row):
 
 
 def _names_a_capital(row):
-    output, *capitals = (strip_latin_accents(fold(text)) for text in [row.output, *row.capitals])
-    return any(capital in output for capital in capitals)
+    """Not counting the country's name, which every such sentence repeats."""
+    texts = row["output"], row["country"], *row["capitals"]
+    output, country, *capitals = (strip_latin_accents(fold(text)) for text in texts)
+    said = output.replace(f"capital of {country}", "")
+    return any(capital in said for capital in capitals)
