@@ -114,3 +114,13 @@ def test_an_early_exit_saves_the_layers_above_it(sublayers):
     assert whole["work_saved"].tolist() == pytest.approx([1 - at / top for at in range(top + 1)])
     assert len(exits) == 1 + top * (1 + sublayers)
     assert ("settled_site" in emergence(table, ["a", "b"])) == sublayers
+
+
+def test_a_table_is_scored_against_the_references_that_the_lens_was_given():
+    references = ["abc", "de"]
+    table = decoder_lens(
+        tiny.encoder_decoder("t5/flan"), ["ab", "cd e"], references=references, max_new_tokens=3
+    )
+    for rows in (table, table[table["item"] == 1]):
+        pd.testing.assert_frame_equal(score(rows), score(rows, references))
+        pd.testing.assert_frame_equal(emergence(rows), emergence(rows, references))

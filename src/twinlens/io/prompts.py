@@ -20,6 +20,10 @@ from twinlens.io.texts import numbered_lines, warn_of_unseen
 
 INPUT_COLUMNS = "text|path|messages"
 
+SEVERAL_REFERENCES = (
+    "Where an input has several references, reference_logprob is that of the first, and the table "
+    "keeps only that one. To use them all, give them to `score`."
+)
 # The column that gives each row its own value of an argument.
 OPTION_COLUMNS = {
     "targets": "target",
@@ -97,7 +101,7 @@ class Inputs:
         if cell is None or cell == "":
             return None
         if name == "references" and isinstance(cell, list) and cell:
-            warn("Where a row has several references, `reference_logprob` is that of the first.")
+            warn(SEVERAL_REFERENCES)
             cell = cell[0]
         if name in TOKEN_OPTIONS and is_whole(cell):
             return int(cell)

@@ -31,9 +31,11 @@ def with_references(table: Any, references: Any) -> pd.DataFrame:
 def _cells(rows: pd.DataFrame, references: Any) -> list[Any]:
     if references is None:
         found = [find_column(rows, name) for name in ("references", "reference")]
-        if not any(found):
+        if any(found):
+            return rows[found[0] or found[1]].tolist()
+        if "references" not in rows.attrs:
             raise TwinlensError("Give references, since the table has no column 'reference'.")
-        return rows[found[0] or found[1]].tolist()
+        references = dict(enumerate(rows.attrs["references"]))
     if isinstance(references, Mapping) and "task" in rows and set(rows["task"]) <= set(references):
         parts = [
             pd.Series(_cells(own, references[task]), own.index, object)

@@ -29,7 +29,8 @@ def score(
     Args:
         table: From `decoder_lens`. Several may be joined, with a `model` or `lens` column.
         references: One for each input, in order: a text, or a list of texts that are all right.
-            With several tasks, a dict of such lists. By default, the table's `reference` column.
+            With several tasks, a dict of such lists. By default, the table's `reference` column,
+            or else those that `decoder_lens` was given.
         metric: exact, contains, chrf, bleu, wer or cer. The last four are corpus scores.
         language: Of the references. BLEU and WER need it where words have no spaces between.
         by: More columns of the table, whose groups are scored apart.

@@ -6,7 +6,7 @@ from typing import Any
 from twinlens.errors import TwinlensError, warn
 from twinlens.io import limits
 from twinlens.io.arguments import one_each
-from twinlens.io.prompts import Inputs
+from twinlens.io.prompts import SEVERAL_REFERENCES, Inputs
 from twinlens.lenses.decoder.inputs import ModelInputs
 from twinlens.lenses.decoder.settings import GenerationSettings, room_for_output
 from twinlens.lenses.decoder.text import require_known_tokens
@@ -64,7 +64,7 @@ def references_about(texts: ReferenceTexts | None, count: int) -> dict[str, Any]
 
 def _given(cells: list[Any]) -> dict[int, str]:
     if any(isinstance(cell, list | tuple) and len(cell) > 1 for cell in cells):
-        warn("Where an input has several references, reference_logprob is that of the first.")
+        warn(SEVERAL_REFERENCES)
     texts = {}
     for item, cell in enumerate(cells):
         first = next(iter(cell), None) if isinstance(cell, list | tuple) else cell
