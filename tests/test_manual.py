@@ -1,8 +1,12 @@
 """The manual's links lead somewhere, and its examples run as they are written."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import world
 
@@ -18,9 +22,18 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (world.ROOT / page).read_text(), re.DOTALL)
+
+
+def run_in_shell(commands):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["bash", "-e", "-c", commands], env=os.environ | {"PATH": path}, check=True)
+
+
 def run_examples(page):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (world.ROOT / page).read_text(), re.DOTALL):
+    for example in blocks(page, "python"):
         exec(example, names)
     return names
 
@@ -74,3 +87,17 @@ class TestExamples:
             names[lens].groupby("layer")["reference_logprob"].mean() for lens in ("raw", "tuned")
         )
         assert (tuned > raw).tolist() == [True] * 8 + [False]
+
+    def test_the_commands_write_their_files(self):
+        Path("src").symlink_to(world.ROOT / "src")
+        run_in_shell("".join(blocks("docs/usage.md", "sh")[:2]))
+        written = {"paris.parquet", "paris.png", "chain.pdf", "house.csv", "house.html"}
+        assert written <= {file.name for file in Path().iterdir()}
+
+    def test_a_task_of_ones_own(self):
+        for kind in ("csv", "yaml"):
+            Path(f"quiz.{kind}").write_text(blocks("docs/workflow.md", kind)[0])
+        run_in_shell("twinlens run --cores 2 --configfile quiz.yaml")
+        table = run_examples("docs/workflow.md")["table"]
+        assert table.drop_duplicates("item")["kind"].tolist() == ["who", "who", "where", "where"]
+        assert len(pd.read_csv("results/quiz/tasks/tables/differences.csv")) > 0
