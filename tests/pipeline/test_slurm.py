@@ -78,10 +78,10 @@ def test_a_cluster_run_gives_a_local_runs_tables(cluster, tmp_path):
     states = subprocess.check_output(
         ["squeue", "--states=all", "--noheader", "--format=%T"], text=True
     )
-    assert states.split() == ["COMPLETED"] * 7  # the other jobs are light, and stay local
+    assert states.split() == ["COMPLETED"] * 9  # the other jobs are light, and stay local
     assert "starting score_capitals" in output
     world.assert_same_tables(tmp_path / "results/cluster", tmp_path / "results/tiny")
 
     checked = world.run(tmp_path, config, "--profile", "profile", *eager, command="doctor")
     assert "ok    DecoderLens in float32" in checked
-    assert len(subprocess.check_output(["squeue", "--states=all", "--noheader"]).splitlines()) == 8
+    assert len(subprocess.check_output(["squeue", "--states=all", "--noheader"]).splitlines()) == 10
