@@ -13,6 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
+from pyarrow import compute, parquet
 
 from twinlens.studies.registry import STUDIES
 from twinlens.studies.report import build_report
@@ -46,7 +47,10 @@ def publish_examples(run):
     if not config["samples"] or config["mirror"] or config["datasets"]:
         raise SystemExit(f"{run} did not run on the packaged samples alone.")
     for study in published_studies():
-        shutil.copy(run / study / "examples.parquet", REFERENCE / study)
+        examples = parquet.read_table(run / study / "examples.parquet")
+        quotes_wordnet = compute.starts_with(examples["dataset"], "cloze")
+        shared = examples.filter(compute.invert(quotes_wordnet))
+        parquet.write_table(shared, REFERENCE / study / "examples.parquet")
 
 
 def published_studies():
