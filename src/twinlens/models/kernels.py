@@ -11,7 +11,7 @@ from twinlens.models.inspection import is_plain_weight
 from twinlens.models.weights import bias_of, weight_of
 
 PREPACK_LIMIT_BYTES = 2.5e9  # a prepacked weight is a second copy
-LOGIT_CHUNK_BYTES = 24e6  # the allocator reuses blocks of this size, and maps larger ones anew
+LOGIT_CHUNK_BYTES = 8e6  # a thread reuses blocks of this size, and faults larger ones in anew
 WIDENED_ROWS = 8192  # of a half-precision unembedding, at a time
 BLOCK = 64
 
