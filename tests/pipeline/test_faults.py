@@ -14,6 +14,7 @@ import world
 from safetensors.numpy import save_file
 from world import changed, jobs, run
 
+from twinlens.io.tables import read_metadata
 from twinlens.pipeline.damage import damage_among
 
 
@@ -81,8 +82,10 @@ def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
             succeeds=False,
             CUDA_VISIBLE_DEVICES="",
         )
-    assert not shard.exists()
-    assert jobs(run(tmp_path, shorter, target)).keys() >= {"decode_capitals", target}
+    run(tmp_path, shorter, target)
+    assert read_metadata(shard)["settings"]["max_new_tokens"] == 1
+    summarised = pd.read_parquet(shard.parents[1] / "examples.parquet")
+    assert set(summarised["output"]) <= set(pd.read_parquet(shard)["output"])
 
 
 @pytest.mark.parametrize("record", ['{"id": "cut sho', '{"folder": "/no/such/folder"}'])
