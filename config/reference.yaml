@@ -4,15 +4,17 @@ run: reference-run
 threads: 1
 
 models:
-  whisper-small: {max_items: 8}
+  whisper-medium: {max_items: 3}
 
 ffn:
-  models: [smollm2-360m, pythia-410m]
+  models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
   translation: [es, fr, de]
   cloze: [es]
   items: 250
   max_new_tokens: 8
   tuning_items: 50
+  compared_items: 50
+  effect_stride: 4
   shards: 1
 
 capitals:
@@ -21,14 +23,18 @@ capitals:
 
 logic:
   templates: download
+  formulas: 280000
+  size_decay: 1
+  seeds: [0, 1, 2]
 
 translation:
-  models: [flan-t5-base]
-  directions: [en-fr, en-de]
+  models: [flan-t5-large]
+  directions: [en-fr]
+  sentences: 200
   max_new_tokens: 72
   comet: false
 
 speech:
-  clips: 28
-  tuned: false # the mirror has no clips to spare
+  models: [whisper-base, whisper-medium]
+  clips: 12 # which leaves 84 of the mirror's to fit on
   max_new_tokens: 48
