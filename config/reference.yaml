@@ -26,6 +26,7 @@ logic:
   formulas: 280000
   size_decay: 1
   seeds: [0, 1, 2]
+  training: {cpu_bfloat16: true}
 
 translation:
   models: [flan-t5-large]

@@ -33,6 +33,7 @@ class Training(Section):
     dropout: Share = 0.1
     ffn_width: Annotated[int, Field(gt=0, le=65_536)] = 512
     checkpoints: Annotated[int, Field(gt=0, le=10_000)] = 32
+    cpu_bfloat16: bool = False
 
 
 class LogicSettings(Section):

@@ -38,6 +38,7 @@ class Recipe:
     dropout: float
     ffn_width: int
     checkpoints: int
+    cpu_bfloat16: bool = False
 
 
 def train(
@@ -64,7 +65,8 @@ def train(
             torch.manual_seed(seed << 32 | state.step)
             factor = rate_factor(recipe.optimizer, state.step, recipe.warmup_steps, steps)
             batch = (_trimmed(tokens[rows]).long().to(device) for tokens in (formulas, labels))
-            _learn(state, recipe.learning_rate * factor, *batch)
+            loss = _loss(model, *batch, cpu_bfloat16=recipe.cpu_bfloat16)
+            _learn(state, recipe.learning_rate * factor, loss)
             if state.step in stops:
                 state.save(folder)
                 log.info("Step %d of %d: loss %.4f", state.step, steps, np.mean(state.losses[-50:]))
@@ -82,13 +84,20 @@ def _initialise(model: LogicTransformer) -> None:
         stack.embed_tokens.weight.normal_(std=0.3)
 
 
-def _learn(state: TrainingState, rate: float, formulas: Tensor, labels: Tensor) -> None:
+def _loss(
+    model: LogicTransformer, formulas: Tensor, labels: Tensor, *, cpu_bfloat16: bool
+) -> Tensor:
     shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=START)
-    with torch.autocast(formulas.device.type, torch.bfloat16, enabled=formulas.is_cuda):
-        logits = state.model(formulas, decoder_input_ids=shifted).logits
-    loss = torch.nn.functional.cross_entropy(
+    with torch.autocast(
+        formulas.device.type, torch.bfloat16, enabled=formulas.is_cuda or cpu_bfloat16
+    ):
+        logits = model(formulas, decoder_input_ids=shifted).logits
+    return torch.nn.functional.cross_entropy(
         logits.float().flatten(0, 1), labels.flatten(), ignore_index=PAD
     )
+
+
+def _learn(state: TrainingState, rate: float, loss: Tensor) -> None:
     if not loss.isfinite():
         raise TwinlensError(f"Training diverged at step {state.step}. Lower the learning rate.")
     state.model.zero_grad()
