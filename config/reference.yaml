@@ -2,15 +2,16 @@
 preset: laptop
 run: reference-run
 threads: 1
+memory_gb: 4
 
 models:
   whisper-medium: {max_items: 3}
 
 ffn:
   models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
-  translation: [es, fr, de]
+  translation: [es, fr]
   cloze: [es]
-  items: 250
+  items: 300
   max_new_tokens: 8
   tuning_items: 50
   compared_items: 50
