@@ -19,10 +19,8 @@ INSTRUCTION = "Answer the following question. What is the capital of {}?"
 def run(sources, device):
     if not sources.mirror:
         return
-    pair, countries = (
-        load(MODEL, device),
-        read_countries(sources.file("capitals", "countries.json")),
-    )
+    pair = load(MODEL, device)
+    countries = read_countries(sources.file("capitals", "countries.json"))
 
     def ask(prompt=QUESTION, layers=NAMING_LAYERS, cap=16):
         asked = countries.assign(prompt=countries["country"].map(prompt.format))

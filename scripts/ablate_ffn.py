@@ -10,14 +10,11 @@ with (
     current_job() as job,
     opened(job.model["folder"], family_of, Placement(**job.placement)) as pair,
 ):
-    layers, harm = (
-        job.read("layers", ["item", "layer", "units", "unit_contributions"]),
-        pd.DataFrame(),
-    )
+    layers = job.read("layers", ["item", "layer", "units", "unit_contributions"])
+    harm = pd.DataFrame()
     if len(layers):
-        stages, items = job.read("stages"), job.read("judged").query("correct")
-        staged = layers.merge(
-            stages[stages["reading"] == LENS], on=["item", "layer"], validate="one_to_one"
-        )
+        items, stages = job.read("judged").query("correct"), job.read("stages")
+        stages = stages[stages["reading"] == LENS]
+        staged = layers.merge(stages, on=["item", "layer"], validate="one_to_one")
         harm = ablate(*pair, items, staged, job.params.k, job.params.seed, job.config["memory_gb"])
     job.write("ablation", harm)

@@ -7,9 +7,7 @@ with current_job() as job:
     history = job.read("history")
     tracked = items[items["item"].isin(history["item"])]
     job.write("scores", score(items, job.read("outputs")).assign(seed=seed))
-    job.write(
-        "history", score(tracked, history)[["step", "item", "layer", "correct"]].assign(seed=seed)
-    )
-    job.write(
-        "noise", noise.assign(well_formed=noise["output"].map(parse_assignment).notna(), seed=seed)
-    )
+    by_step = score(tracked, history)[["step", "item", "layer", "correct"]]
+    job.write("history", by_step.assign(seed=seed))
+    well_formed = noise["output"].map(parse_assignment).notna()
+    job.write("noise", noise.assign(well_formed=well_formed, seed=seed))

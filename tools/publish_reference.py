@@ -73,6 +73,7 @@ def joint_provenance(studies):
     made = defaultdict(list)
     for study, record in records.items():
         joint["config"][study] = record["config"][study]
+        joint["config"]["models"] = joint["config"]["models"] | record["config"]["models"]
         joint["data"] = joint["data"] | record["data"]
         joint["models"] = joint["models"] | record["models"]
         own = [dataset for dataset in record["datasets"] if study in dataset["studies"]]

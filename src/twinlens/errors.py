@@ -1,8 +1,11 @@
 """The one error and the one warning that users are meant to see."""
 
 import difflib
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class TwinlensError(Exception):
@@ -17,6 +20,23 @@ def warn(message: str) -> None:
     warnings.warn(message, TwinlensWarning, stacklevel=2)
 
 
+@contextmanager
+def plain_warnings(said: set[str]) -> Iterator[None]:
+    """Print each warning of twinlens as one line, unless it is among those already `said`."""
+    usual = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *where: Any) -> None:
+        if not issubclass(category, TwinlensWarning):
+            usual(message, category, *where)
+        elif str(message) not in said:
+            said.add(str(message))
+            print(f"twinlens: warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings(action="default", category=TwinlensWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid names nearest to a mistyped one."""
     spelled = {option.casefold(): option for option in valid}
@@ -24,9 +44,3 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {' or '.join(repr(spelled[match]) for match in nearest)}?"
     return f"Choose from: {', '.join(sorted(spelled.values()))}."
-
-
-def require_positive(**numbers: float | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and not number > 0:
-            raise TwinlensError(f"{name} must be above zero, not {number}.")

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -111,6 +112,18 @@ def test_the_official_format(tmp_path):
     (tmp_path / "train.txt").write_text("&!a|bc\na0b1\n|a!a\n\n^a<->bc\na1b0c1\n")
     rows = read_labelled(tmp_path / "train.txt").to_numpy().tolist()
     assert rows == [["& ! a | b c", "a 0 b 1"], ["xor a <-> b c", "a 1 b 0 c 1"]]
+
+
+def test_mixed_precision_on_a_cpu_follows_float32_and_keeps_its_weights_so(tmp_path):
+    examples = random_formulas(200, 5, 0, held_out=False)
+    plain = training.Recipe(1, 32, "adam", 0.002, 2, 0.0, 16, 1)
+    _, expected = training.train(examples, plain, 0, tmp_path / "plain")
+    model, found = training.train(
+        examples, replace(plain, cpu_bfloat16=True), 0, tmp_path / "mixed"
+    )
+    assert not found.equals(expected)
+    pd.testing.assert_frame_equal(found, expected, rtol=0.03)
+    assert model.dtype == torch.float32
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])

@@ -3,13 +3,10 @@
 import io
 import os
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from twinlens.cli.parser import parse
-from twinlens.errors import TwinlensError, TwinlensWarning
+from twinlens.errors import TwinlensError, plain_warnings
 from twinlens.pipeline.launch import run_workflow
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports those signals
@@ -21,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a token's letters
     try:
-        with _warnings_as_lines():
+        with plain_warnings(said=set()):
             _dispatch(arguments)
     except TwinlensError as error:
         sys.exit(f"twinlens: {error}")
@@ -49,19 +46,3 @@ def _quieten_libraries() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-
-
-@contextmanager
-def _warnings_as_lines() -> Iterator[None]:
-    """A warning of twinlens is for the user, who has no use for its line of source."""
-    as_usual = warnings.showwarning
-
-    def show(message: Any, category: type[Warning], *where: Any) -> None:
-        if issubclass(category, TwinlensWarning):
-            print(f"twinlens: warning: {message}", file=sys.stderr)
-        else:
-            as_usual(message, category, *where)
-
-    with warnings.catch_warnings(action="default", category=TwinlensWarning):
-        warnings.showwarning = show  # type: ignore[assignment]
-        yield

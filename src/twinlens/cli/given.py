@@ -13,10 +13,11 @@ from twinlens.io.description import description_of
 from twinlens.io.inputs import read_columns, read_lines
 from twinlens.io.prompts import Inputs, as_inputs, read_inputs
 from twinlens.io.tables import EXPORT_FORMATS
+from twinlens.lenses.ffn.choices import KEYS, READINGS
 
 FROM_ZERO = ("encoder_layer", "layer", "seed")
 FOR_EACH_INPUT = ("targets", "contrast", "source_words", "references")
-CHOICES = {"reading": ("span", "erasure", "weighted"), "keys": ("gate", "up", "both", "raw")}
+CHOICES = {"reading": READINGS, "keys": KEYS}
 PATHS = ("input_file", "lens_file", "lexicon", "save_states", "tuned", "units")
 
 

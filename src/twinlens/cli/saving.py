@@ -8,11 +8,10 @@ import pandas as pd
 
 import twinlens
 from twinlens.errors import TwinlensError
-from twinlens.io.files import atomic, check_outputs
+from twinlens.io.files import FIGURE_FORMATS, atomic, check_outputs
 from twinlens.io.metadata import sidecar_of
 from twinlens.io.tables import EXPORT_FORMATS, save_table
 
-FIGURE_FORMATS = (".png", ".pdf", ".svg")
 FORMATS = (*EXPORT_FORMATS, ".html", *FIGURE_FORMATS)
 
 

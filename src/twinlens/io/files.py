@@ -8,6 +8,7 @@ from typing import Any
 
 from twinlens.errors import TwinlensError
 
+FIGURE_FORMATS = (".png", ".pdf", ".svg")
 MODEL_FILES = (
     *("*config.json", "*model*.safetensors*", "*model*.bin*", "*.model", "*.spm"),
     *("tokenizer*.json", "*tokens*.json", "vocab.*", "normalizer.json"),

@@ -18,7 +18,7 @@ from twinlens.io.headers import check_distinct, find_column, is_blank, missing_c
 from twinlens.io.inputs import clip_path, place_in, read_rows
 from twinlens.io.texts import numbered_lines, warn_of_unseen
 
-INPUT_COLUMNS = "text|path|messages"
+INPUT_HEADERS = "text|path|messages"
 
 SEVERAL_REFERENCES = (
     "Where an input has several references, reference_logprob is that of the first, and the table "
@@ -151,7 +151,7 @@ def read_inputs(path: str | Path) -> Inputs:
         if rows.empty:
             raise TwinlensError(f"{path} is empty.")
     else:
-        rows = read_rows(path, [INPUT_COLUMNS])
+        rows = read_rows(path, [INPUT_HEADERS])
     inputs = from_rows(rows, str(path), file=Path(path))
     warn_of_unseen(path, zip(rows.index, inputs.items, strict=True))
     if Path(path).suffix.lower() == ".xlsx":  # which makes a number of whatever looks like one
@@ -169,7 +169,7 @@ def from_rows(rows: pd.DataFrame, name: str, file: Path | None = None) -> Inputs
     check_distinct(name, rows.columns)
     headers = _input_headers(rows)
     if not headers:
-        raise missing_columns(name, rows.columns, [INPUT_COLUMNS])
+        raise missing_columns(name, rows.columns, [INPUT_HEADERS])
     _check_count(len(rows), "rows")
     inputs = Inputs([], rows if file else rows.reset_index(drop=True), file)
     # A manifest may give only some clips a transcript.
@@ -180,7 +180,7 @@ def from_rows(rows: pd.DataFrame, name: str, file: Path | None = None) -> Inputs
 
 
 def _input_headers(rows: pd.DataFrame) -> list[Hashable]:
-    found = (find_column(rows, column) for column in INPUT_COLUMNS.split("|"))
+    found = (find_column(rows, column) for column in INPUT_HEADERS.split("|"))
     return [header for header in found if header is not None]
 
 

@@ -43,10 +43,8 @@ def mean_draws(values: Any, units: Any) -> np.ndarray:
 
 
 def median_draws(values: Any, units: Any) -> np.ndarray:
-    values, (codes, distinct) = (
-        np.asarray(values, float),
-        pd.factorize(np.asarray(units), sort=True),
-    )
+    values = np.asarray(values, float)
+    codes, distinct = pd.factorize(np.asarray(units), sort=True)
     order = np.argsort(values)
     below = resamples(len(distinct))[:, codes[order]].cumsum(1)
     half = below[:, -1:] / 2

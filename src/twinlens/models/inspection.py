@@ -1,4 +1,4 @@
-"""What has been done to a model since it was built, and what to call it."""
+"""What has been done to a model or its tokenizer since it was built, and what to call it."""
 
 from typing import Any
 
@@ -14,6 +14,12 @@ def model_name(model: Any) -> str:
 def model_revision(model: Any) -> str | None:
     """The hub commit that the model was loaded from, where Transformers keeps it."""
     return getattr(model.config, "_commit_hash", None)
+
+
+def pads_or_truncates(tokenizer: Any) -> bool:
+    """Calling a tokenizer resets both settings, so one that has either must be copied first."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    return backend is not None and bool(backend.padding or backend.truncation)
 
 
 def has_hooks(model: nn.Module) -> bool:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from twinlens.errors import TwinlensError
+from twinlens.errors import TwinlensError, plain_warnings
 from twinlens.pipeline.damage import damage_among
 from twinlens.pipeline.gpus import take_gpus
 from twinlens.pipeline.job import Job
-from twinlens.pipeline.messages import plain_warnings
 
 log = logging.getLogger("twinlens")
 
@@ -27,7 +26,7 @@ def current_job() -> Iterator[Job]:
         sys.modules["torch"].set_num_threads(snakemake.threads)
     try:
         take_gpus(snakemake.params.get("device"), snakemake.resources.get("gpu", 0))
-        with plain_warnings():
+        with plain_warnings(said=set()):
             yield Job(snakemake)
     except Exception as error:
         log.exception("Failed")

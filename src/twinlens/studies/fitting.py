@@ -4,7 +4,7 @@ import pandas as pd
 
 from twinlens.text.folding import fold
 
-RAW, TUNED = "raw", "tuned"
+RAW = "raw"  # the paper's lens, as against the tuned one
 
 
 def unseen(pool: pd.DataFrame, tested: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from twinlens.errors import TwinlensError
-from twinlens.io.files import atomic
+from twinlens.io.files import FIGURE_FORMATS, atomic
 from twinlens.views import wording
 from twinlens.views.explorer.data import explorer_data
 from twinlens.views.kinds import kind_of, variants
@@ -21,7 +21,6 @@ from twinlens.views.plot import ITEMS_IN_FULL, draw
 from twinlens.views.rows import Tables, prepared, title_of
 from twinlens.views.worded import NUMBERS, worded
 
-FIGURE_FORMATS = (".png", ".pdf", ".svg")
 PAGE_FORMATS = (".html", ".htm", *FIGURE_FORMATS)
 MOST_TABLES = 100  # on a page that has one for each item
 EXPLORED = ("ffn_lens", "logit_lens", "decoder_lens")

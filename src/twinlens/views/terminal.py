@@ -1,9 +1,5 @@
 """A lens's table, laid out for a terminal."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
-
 import pandas as pd
 from rich import box
 from rich.console import Console
@@ -21,14 +17,12 @@ SHOWN_WHEN_SAVED = 3
 PIPE_WIDTH = 200
 
 
-def print_layers(
-    table: pd.DataFrame, inputs: Sequence[Any] | None = None, saved_to: str | Path | None = None
-) -> None:
+def print_layers(table: pd.DataFrame, saved_to: str = "") -> None:
     """Print every item, or only the first few if the table was saved."""
     console = Console()
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    rows = prepared(table, inputs)
+    rows = prepared(table)
     rows["variant"] = variants(rows)
     if "item" not in rows:
         console.print(_table(worded(rows)))

@@ -55,8 +55,7 @@ def layer_table(
     if "lens" in examples:
         heading = heading.mask(examples["lens"] == "tuned", "Tuned lens, " + heading)
     rows = examples.assign(heading=heading).drop_duplicates(["layer", "heading"])
-    capped = rows["truncated"] if "truncated" in rows else [False] * len(rows)
-    rows = rows.assign(line=rows["layer"], text=list(map(wording.output, rows["output"], capped)))
+    rows = rows.assign(line=rows["layer"], text=wording.outputs(rows))
     return text_table(rows, colours, title, "encoder layer", length)
 
 

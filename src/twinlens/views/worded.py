@@ -45,11 +45,9 @@ def _layers(rows: pd.DataFrame) -> pd.DataFrame:
         scores = rows["scores"] if "scores" in rows else [None] * len(rows)
         rows["tokens"] = list(map(_scored_tokens, rows["tokens"], scores))
     if "output" in rows:
-        capped = rows["truncated"] if "truncated" in rows else [False] * len(rows)
-        rows["output"] = list(map(wording.output, rows["output"].fillna(""), capped))
-    if has(rows, "centred_contribution") and rows["centred_contribution"].equals(
-        rows["contribution"]
-    ):
+        rows["output"] = wording.outputs(rows)
+    centred = rows.get("centred_contribution")
+    if has(rows, "centred_contribution") and centred.equals(rows["contribution"]):
         rows = rows.drop(columns="centred_contribution")
     table = {
         head: _written(rows[column], write)

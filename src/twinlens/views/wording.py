@@ -26,6 +26,12 @@ def output(text: str, truncated: Any = False) -> str:
     return shown + CAPPED if pd.notna(truncated) and truncated else shown
 
 
+def outputs(rows: pd.DataFrame) -> list[str]:
+    """Each row's `output`."""
+    truncated = rows.get("truncated", [False] * len(rows))
+    return list(map(output, rows["output"].fillna(""), truncated))
+
+
 def ending(text: str, length: int = NAME_LENGTH) -> str:
     """The end of a prompt on one line, since that is what the model continues."""
     line = text.replace("\n", " ↵ ")

@@ -12,6 +12,7 @@ from twinlens.io import limits
 from twinlens.io.prompts import Inputs
 from twinlens.lenses.decoder.inputs import Batch, ModelInputs, warn_of_unused
 from twinlens.lenses.decoder.tags import find_tag, language_tags
+from twinlens.models.inspection import pads_or_truncates
 
 
 class TextInputs(ModelInputs):
@@ -93,11 +94,9 @@ class TextInputs(ModelInputs):
 
 
 def _own_tokenizer(tokenizer: Any) -> Any:
-    """A copy, if calling it changes it: that resets padding and truncation, and switches sides."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    pads_or_truncates = backend is not None and (backend.padding or backend.truncation)
+    """A copy, if calling it changes it. One with a source and a target side switches them."""
     has_two_sides = hasattr(tokenizer, "src_lang") or hasattr(tokenizer, "spm_target")
-    return copy.deepcopy(tokenizer) if pads_or_truncates or has_two_sides else tokenizer
+    return copy.deepcopy(tokenizer) if pads_or_truncates(tokenizer) or has_two_sides else tokenizer
 
 
 def _tokenise(model: Any, tokenizer: Any, texts: Inputs) -> list[list[int]]:

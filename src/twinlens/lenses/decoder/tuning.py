@@ -7,6 +7,7 @@ from torch import Tensor
 
 from twinlens.errors import TwinlensError
 from twinlens.io.arguments import flag, positive_number, whole_number
+from twinlens.io.audio import RATE
 from twinlens.io.prompts import as_inputs
 from twinlens.lenses.decoder.checks import check_encoder
 from twinlens.lenses.decoder.encoder import Encoder, encoder_sites
@@ -16,6 +17,7 @@ from twinlens.lenses.decoder.inputs import Batch
 from twinlens.lenses.decoder.memory import choose_batch_size, encoding_bytes
 from twinlens.lenses.decoder.reader import model_inputs
 from twinlens.lenses.decoder.ridge import RidgeSums
+from twinlens.lenses.decoder.speech import SAMPLES_PER_POSITION
 from twinlens.lenses.decoder.tuned_lens import TunedLens, position_masks
 from twinlens.models.batching import in_batches
 from twinlens.models.loading import ModelSource, Placement, opened
@@ -103,8 +105,9 @@ def tune(
 def _require_enough(positions: int, least: int, *, speech: bool) -> None:
     if positions >= least:
         return
-    if speech:  # Whisper has 50 positions a second
-        found, needed = f"{positions / 50:.1f} seconds of sound", f"{least / 50:.1f}"
+    if speech:
+        seconds = SAMPLES_PER_POSITION / RATE
+        found, needed = f"{positions * seconds:.1f} seconds of sound", f"{least * seconds:.1f}"
     else:
         found, needed = f"{positions:,} tokens", f"{least:,}"
     raise TooLittleData(

@@ -14,6 +14,7 @@ from twinlens.io.arguments import choice, flag, whole_number
 from twinlens.io.prompts import as_inputs
 from twinlens.lenses.ffn.batch import Batch
 from twinlens.lenses.ffn.checks import checked_anatomy
+from twinlens.lenses.ffn.choices import KEYS, READINGS
 from twinlens.lenses.ffn.contributions import (
     contrasts_of,
     directions_of,
@@ -31,11 +32,9 @@ from twinlens.lenses.ffn.recording import Record, record
 from twinlens.lenses.ffn.rows import check_top, finished, layer_rows
 from twinlens.lenses.ffn.running import Budget, run_queries
 from twinlens.lenses.ffn.staging import ANSWER_TOKENS, Staging
-from twinlens.lenses.ffn.subspaces import KEYS
 from twinlens.lenses.ffn.units import FfnState, critical_count
 from twinlens.models.loading import ModelSource, Placement, opened
 
-READINGS = ("span", "erasure", "weighted")
 FIRST_COLUMNS = ("contribution", "units", "token_ids")
 
 

@@ -5,8 +5,6 @@ from torch import Tensor
 
 from twinlens.lenses.ffn.parts.layer import Layer
 
-KEYS = ("gate", "up", "both", "raw")
-
 
 def key_basis(layer: Layer, units: Tensor, keys: str) -> Tensor:
     """An orthonormal basis of (positions, k) units' keys. All but `raw` take in their norm."""

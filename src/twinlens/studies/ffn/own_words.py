@@ -15,19 +15,10 @@ ROWS_NAMED = 5
 # A column of the user's that has one of these names is kept as `input_NAME`.
 OUR_COLUMNS = {
     *("item", "row", "rows", "answers", "listed", "shot_set", "prompt", "task", "language", "chat"),
-    *(
-        "target",
-        "target_text",
-        "chat_text",
-        "logit",
-        "centred_logit",
-        "embedding",
-        "bias",
-        "margin",
-    ),
+    *("target", "target_text", "chat_text", "logit", "centred_logit", "embedding", "bias"),
     *("entropy", "top_probability", "final_scale", "correct", "correct_listed", "unmapped"),
     *("model", "dataset", "layer", "reading", "stage", "tokens", "scores", "attention", "clue"),
-    *("contribution", "centred_contribution"),
+    *("contribution", "centred_contribution", "margin"),
 }
 
 

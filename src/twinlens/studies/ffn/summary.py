@@ -57,9 +57,8 @@ def summarise_runs(
             else claims.translation_claims(pooled)
         )
         tested.append((model, ", ".join(own), list(found)))
-    return {name: stack_frames(own) for name, own in parts.items()} | {
-        "claims": claims_table(tested)
-    }
+    parts["claims"] = [claims_table(tested)]
+    return {name: stack_frames(own) for name, own in parts.items()}
 
 
 def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -82,10 +81,8 @@ def _tables(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
     counts = stack_frames(
         results.stage_counts(name).assign(reading=name) for name in results.variants
     )
-    yield (
-        "stage_counts",
-        means(counts, ["reading", "stage"], ["layers", "present", "mean_layer"], "source"),
-    )
+    measures = "layers", "present", "mean_layer"
+    yield "stage_counts", means(counts, ["reading", "stage"], measures, "source")
     yield "similarity", _similarity(results)
     yield "adjacent", means(results.adjacent, ["layer"], ["critical", "random"], "source")
     yield "ablation", _ablation(results)

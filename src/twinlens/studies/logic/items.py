@@ -24,10 +24,8 @@ def training_set(
 def evaluation_sets(files: Mapping[str, str], count: int, longest: int, seed: int) -> pd.DataFrame:
     """Up to `count` formulas each of `validation`, `short`, and the templates T1 to T4."""
     if "validation" in files:
-        validation, short = (
-            read_labelled(files["validation"]),
-            _labelled(read_short_tests(files["short"])),
-        )
+        validation = read_labelled(files["validation"])
+        short = _labelled(read_short_tests(files["short"]))
     else:
         validation = random_formulas(count, longest, seed, held_out=True)
         short = random_formulas(count, min(SHORT, longest), seed, held_out=True)

@@ -22,6 +22,7 @@ from twinlens.studies.settings import (
 from twinlens.studies.study import Files, Study
 
 PAPERS_FORMULAS, PAPERS_EPOCHS, PAPERS_LONGEST = 800_000, 128, 35
+Seeds = Annotated[list[Seed], AS_LIST, DISTINCT, Field(min_length=1, max_length=1000)]
 
 
 class Training(Section):
@@ -44,11 +45,7 @@ class LogicSettings(Section):
     size_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     evaluation: Annotated[int, Field(gt=0, le=10**7)] = 100_000
     checkpoint_evaluation: UpToBillion = 1000
-    seeds: Annotated[list[Seed], AS_LIST, DISTINCT, Field(min_length=1, max_length=1000)] = [
-        0,
-        1,
-        2,
-    ]
+    seeds: Seeds = [0, 1, 2]
     training: Training = Training()
 
 

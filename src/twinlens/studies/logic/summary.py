@@ -40,6 +40,8 @@ def summarise(
         label=scores["outcome"],
     )
     windows = (curves["step"] - 1) * CURVE_POINTS // curves["step"].max()
+    curve = curves.groupby(["seed", windows.rename("window")], as_index=False)
+    curve = curve.agg(step=("step", "max"), loss=("loss", "mean"), n=("loss", "size"))
     model = model_name(scores["seed"].nunique())
     return {
         "accuracy": _over_seeds(scores, by_layer, ["correct", "exact", "irrelevant", "chance"]),
@@ -49,9 +51,7 @@ def summarise(
         "locality": shares(local, by_layer, "locality", LOCALITIES),
         "noise": _over_seeds(noise.assign(dataset="noise"), ["dataset"], ["well_formed"]),
         "history": _over_seeds(history, ["step", "layer"], ["correct"]),
-        "curve": curves.groupby(["seed", windows.rename("window")], as_index=False)
-        .agg(step=("step", "max"), loss=("loss", "mean"), n=("loss", "size"))
-        .drop(columns="window"),
+        "curve": curve.drop(columns="window"),
         "claims": claims_table([(model, "formulas", logic_claims(scores))]),
         "examples": sample_examples(shown, examples),
     }

@@ -88,9 +88,8 @@ def _loss(
     model: LogicTransformer, formulas: Tensor, labels: Tensor, *, cpu_bfloat16: bool
 ) -> Tensor:
     shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=START)
-    with torch.autocast(
-        formulas.device.type, torch.bfloat16, enabled=formulas.is_cuda or cpu_bfloat16
-    ):
+    is_mixed = formulas.is_cuda or cpu_bfloat16
+    with torch.autocast(formulas.device.type, torch.bfloat16, enabled=is_mixed):
         logits = model(formulas, decoder_input_ids=shifted).logits
     return torch.nn.functional.cross_entropy(
         logits.float().flatten(0, 1), labels.flatten(), ignore_index=PAD

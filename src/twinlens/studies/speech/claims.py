@@ -53,10 +53,8 @@ def _later_translation(rows: pd.DataFrame) -> Quantity:
 def _silent_start(rows: pd.DataFrame) -> Quantity:
     early = rows[rows["layer"] <= rows["layer"].max() / 4]
     silent = mean_draws(early["type"].isin([EMPTY, ONE_WORD]), early["clip"])
-    name, n = (
-        "empty or one-word transcriptions in the first quarter of layers",
-        early["clip"].nunique(),
-    )
+    name = "empty or one-word transcriptions in the first quarter of layers"
+    n = early["clip"].nunique()
     return quantity("D10", name, silent, n, ">", 0.5, trials=n)
 
 

@@ -21,8 +21,7 @@ def draw_outputs(rows: pd.DataFrame, title: str) -> Figure:
     """A strip for each item, in which joined tables stand side by side."""
     rows = in_depth_order(rows)
     rows["settled"] = rows["output"] == top_outputs(rows, ["item", "variant"])
-    capped = rows["truncated"] if "truncated" in rows else [False] * len(rows)
-    texts = [drawable(text) for text in map(wording.output, rows["output"], capped)]
+    texts = list(map(drawable, wording.outputs(rows)))
     columns = rows["variant"].nunique()
     length = max(SHORTEST, min(max(map(len, texts)), min(80, LONGEST // columns)))
     rows["text"] = [wrapped(text, length) for text in texts]

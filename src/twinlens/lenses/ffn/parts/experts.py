@@ -146,9 +146,8 @@ class WithSharedExpert:
     def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
         expert, index = self._routed.expert_and_index(units)
         is_routed = units < self._routed.units
-        return expert.where(is_routed, NO_EXPERT), index.where(
-            is_routed, units - self._routed.units
-        )
+        shared_index = units - self._routed.units
+        return expert.where(is_routed, NO_EXPERT), index.where(is_routed, shared_index)
 
     def unit_number(self, expert: int, index: int) -> int | None:
         if self._shared.unit_number(expert, index) is None:

@@ -75,6 +75,6 @@ def _ffn(block: nn.Module, family: Family, config: Any) -> Ffn:
         return DenseFfn(*(part(block, path) for path in paths))
     sparse_block = part(block, family.ffn_input)
     routed = RoutedExperts(sparse_block, experts, config.num_experts_per_tok)
-    return (
-        WithSharedExpert(sparse_block, routed) if _find(sparse_block, "shared_expert") else routed
-    )
+    if _find(sparse_block, "shared_expert"):
+        return WithSharedExpert(sparse_block, routed)
+    return routed

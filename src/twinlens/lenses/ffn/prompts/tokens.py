@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from twinlens.errors import TwinlensError
+from twinlens.models.inspection import pads_or_truncates
 
 BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
@@ -20,10 +21,7 @@ Speller = Callable[[int], str]
 def text_tokenizer(tokenizer: Any) -> Any:
     """The tokenizer of a pair, in a form that can be called without changing the user's."""
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
-    # Calling a tokenizer resets its padding and truncation, so call a copy if it has any.
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    configured = backend and (backend.padding or backend.truncation)
-    return copy.deepcopy(tokenizer) if configured else tokenizer
+    return copy.deepcopy(tokenizer) if pads_or_truncates(tokenizer) else tokenizer
 
 
 def encode(tokenizer: Any, prompt: str | Chat, continuation: str = "") -> list[int]:
