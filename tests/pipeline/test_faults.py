@@ -83,7 +83,7 @@ def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
             CUDA_VISIBLE_DEVICES="",
         )
     run(tmp_path, shorter, target)
-    assert read_metadata(shard)["settings"]["max_new_tokens"] == 1
+    assert read_metadata(shard)["settings"]["decoding"]["max_new_tokens"] == 1
     summarised = pd.read_parquet(shard.parents[1] / "examples.parquet")
     assert set(summarised["output"]) <= set(pd.read_parquet(shard)["output"])
 
