@@ -4,6 +4,7 @@ from benchmarks.measure import estimate
 from twinlens import decoder_lens, load
 from twinlens.datasets.countries import read_countries
 from twinlens.metrics.bootstrap import mean_draws
+from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE, questions
 from twinlens.studies.capitals.scoring import score
 from twinlens.studies.quantities import halves
 from twinlens.text.folding import fold, strip_latin_accents
@@ -12,8 +13,8 @@ MODEL = "google/flan-t5-large"
 TOP = 24
 NAMING_LAYERS = range(20, TOP + 1)  # no lower one gets a tenth exactly right
 ANSWERING_LAYERS = range(12, TOP + 1)  # with those that answer in a sentence
-QUESTION = "What is the capital of {}?"
-INSTRUCTION = "Answer the following question. What is the capital of {}?"
+QUESTION = "What is the capital of {country}?"
+INSTRUCTION = f"Answer the following question. {QUESTION}"
 
 
 def run(sources, device):
@@ -21,9 +22,17 @@ def run(sources, device):
         return
     pair = load(MODEL, device)
     countries = read_countries(sources.file("capitals", "countries.json"))
+    for casing in (CAPITALISED, LOWER_CASE):
+        for name, correct in _variants(pair, countries, casing).items():
+            print(f"{casing}, {name}: {_best_inner_layer(correct)}")
+
+
+def _variants(pair, countries, casing):
+    """For each, whether every country's every layer is right."""
 
     def ask(prompt=QUESTION, layers=NAMING_LAYERS, cap=16):
-        asked = countries.assign(prompt=countries["country"].map(prompt.format))
+        asked = questions(countries, prompt)
+        asked = asked[asked["casing"] == casing].drop(columns="item").reset_index(drop=True)
         table = decoder_lens(pair, asked["prompt"], layers=layers, max_new_tokens=cap)
         return score(table.join(asked, on="item"), cities=[]).set_index(["item", "layer"])
 
@@ -31,7 +40,7 @@ def run(sources, device):
     with pair[0].encoder.final_layer_norm.register_forward_hook(_again):
         normed_twice = ask(layers=[TOP]).combine_first(ours)
     longer = ask(layers=ANSWERING_LAYERS, cap=32)
-    variants = {
+    return {
         "our default": ours["correct"],
         "the top layer normed twice": normed_twice["correct"],
         "a match that minds case": ours.apply(_is_verbatim, axis=1),
@@ -39,13 +48,16 @@ def run(sources, device):
         "a capital anywhere in those": longer.apply(_names_a_capital, axis=1),
         "an instruction first": ask(INSTRUCTION)["correct"],
     }
-    for name, correct in variants.items():
-        by_layer = correct.astype(int).unstack()
-        picking, measuring = halves(by_layer)
-        best = picking.drop(columns=TOP).mean().idxmax()
-        gain = mean_draws(measuring[best] - measuring[TOP], measuring.index)
-        accuracies = ", ".join(f"{layer}: {share:.0%}" for layer, share in by_layer.mean().items())
-        print(f"{name}: {accuracies}; layer {best} less the top: {estimate(gain, len(measuring))}")
+
+
+def _best_inner_layer(correct):
+    """Each layer's accuracy, and D1's test: a layer is picked on half, and measured on the rest."""
+    by_layer = correct.astype(int).unstack()
+    picking, measuring = halves(by_layer)
+    best = picking.drop(columns=TOP).mean().idxmax()
+    gain = mean_draws(measuring[best] - measuring[TOP], measuring.index)
+    accuracies = ", ".join(f"{layer}: {share:.0%}" for layer, share in by_layer.mean().items())
+    return f"{accuracies}; layer {best} less the top: {estimate(gain, len(measuring))}"
 
 
 def _again(norm, _inputs, normed):
@@ -54,7 +66,8 @@ def _again(norm, _inputs, normed):
 
 
 def _is_verbatim(row):
-    return row["output"] in row["capitals"]
+    is_lower = row["casing"] == LOWER_CASE
+    return row["output"] in [name.lower() if is_lower else name for name in row["capitals"]]
 
 
 def _names_a_capital(row):
