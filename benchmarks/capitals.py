@@ -66,8 +66,7 @@ def _again(norm, _inputs, normed):
 
 
 def _is_verbatim(row):
-    is_lower = row["casing"] == LOWER_CASE
-    return row["output"] in [name.lower() if is_lower else name for name in row["capitals"]]
+    return row["output"] in row["capitals"]
 
 
 def _names_a_capital(row):

@@ -5,7 +5,7 @@ threads: 1
 memory_gb: 4
 
 models:
-  whisper-medium: {max_items: 3}
+  whisper-small: {max_items: 8}
 
 ffn:
   models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
@@ -30,13 +30,12 @@ logic:
   training: {cpu_bfloat16: true}
 
 translation:
-  models: [flan-t5-large]
-  directions: [en-fr]
-  sentences: 200
+  models: [flan-t5-base]
+  directions: [en-fr, en-de]
   max_new_tokens: 72
   comet: false
 
 speech:
-  models: [whisper-base, whisper-medium]
-  clips: 12 # which leaves 84 of the mirror's to fit on
+  clips: 28
+  tuned: false # the mirror has no clips to spare
   max_new_tokens: 48
