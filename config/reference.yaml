@@ -26,6 +26,7 @@ logic:
   templates: download
   formulas: 280000
   size_decay: 1
+  evaluation: 20000
   seeds: [0, 1, 2]
   training: {cpu_bfloat16: true}
 
