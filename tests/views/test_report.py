@@ -70,10 +70,10 @@ def test_a_reason_names_the_quantity_that_settles_it(rows, sentence):
 @pytest.mark.parametrize(
     ("study", "claim", "words"),
     [
-        ("ffn", "F1", "translation-es: FFNs supply 62.5% (60.2% to 64.9%)"),
-        ("ffn", "F2", "show in 100% / 10% / 34.3% of the right answers"),
-        ("ffn", "F5", "translation-es: 85.7% / 42.9% / 58.3% of answers flip"),
-        ("ffn", "F6", "AUROC 0.6962 for the hybrid against 0.6952"),
+        ("ffn", "F1", "translation-es: FFNs supply 77.2% (75.6% to 78.7%)"),
+        ("ffn", "F2", "show in 100% / 24% / 67.1% of the right answers"),
+        ("ffn", "F5", "translation-es: 82% / 42.5% / 82.1% of answers flip"),
+        ("ffn", "F6", "AUROC 0.7245 for the hybrid against 0.7245"),
         ("capitals", "D2", "189 of 193 names are split in lower case, against 88"),
         ("capitals", "D3", "in 10 of 25 layers"),
         ("logic", "D4", "The top layer gets 58.8% right"),
