@@ -1,12 +1,10 @@
 """Claim D1 on Flan-T5-large, under choices that the paper's authors may have made."""
 
-from benchmarks.measure import estimate
 from twinlens import decoder_lens, load
 from twinlens.datasets.countries import read_countries
-from twinlens.metrics.bootstrap import mean_draws
 from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE, questions
 from twinlens.studies.capitals.scoring import score
-from twinlens.studies.quantities import halves
+from twinlens.studies.capitals.summary import inner_gain
 from twinlens.text.folding import fold, strip_latin_accents
 
 MODEL = "google/flan-t5-large"
@@ -24,7 +22,8 @@ def run(sources, device):
     countries = read_countries(sources.file("capitals", "countries.json"))
     for casing in (CAPITALISED, LOWER_CASE):
         for name, correct in _variants(pair, countries, casing).items():
-            print(f"{casing}, {name}: {_best_inner_layer(correct)}")
+            rows = correct.rename("correct").reset_index()
+            print(f"{casing}, {name}: {_best_inner_layer(rows, casing)}")
 
 
 def _variants(pair, countries, casing):
@@ -34,7 +33,7 @@ def _variants(pair, countries, casing):
         asked = questions(countries, prompt)
         asked = asked[asked["casing"] == casing].drop(columns="item").reset_index(drop=True)
         table = decoder_lens(pair, asked["prompt"], layers=layers, max_new_tokens=cap)
-        return score(table.join(asked, on="item"), cities=[]).set_index(["item", "layer"])
+        return score(table.join(asked, on="item"), cities=[]).set_index(["country", "layer"])
 
     ours = ask()
     with pair[0].encoder.final_layer_norm.register_forward_hook(_again):
@@ -50,14 +49,12 @@ def _variants(pair, countries, casing):
     }
 
 
-def _best_inner_layer(correct):
-    """Each layer's accuracy, and D1's test: a layer is picked on half, and measured on the rest."""
-    by_layer = correct.astype(int).unstack()
-    picking, measuring = halves(by_layer)
-    best = picking.drop(columns=TOP).mean().idxmax()
-    gain = mean_draws(measuring[best] - measuring[TOP], measuring.index)
-    accuracies = ", ".join(f"{layer}: {share:.0%}" for layer, share in by_layer.mean().items())
-    return f"{accuracies}; layer {best} less the top: {estimate(gain, len(measuring))}"
+def _best_inner_layer(rows, casing):
+    """Each layer's accuracy, and the study's own test of D1."""
+    accuracy = rows.groupby("layer")["correct"].mean()
+    by_layer = ", ".join(f"{layer}: {share:.0%}" for layer, share in accuracy.items())
+    gain = inner_gain(rows, casing, ">")
+    return by_layer + "; {quantity}: {value:.1%} [{low:.1%}, {high:.1%}]".format_map(gain)
 
 
 def _again(norm, _inputs, normed):
@@ -71,7 +68,7 @@ def _is_verbatim(row):
 
 def _names_a_capital(row):
     """Not counting the country's name, which every such sentence repeats."""
-    texts = row["output"], row["country"], *row["capitals"]
+    texts = row["output"], row["name"], *row["capitals"]
     output, country, *capitals = (strip_latin_accents(fold(text)) for text in texts)
     said = output.replace(f"capital of {country}", "")
     return any(capital in said for capital in capitals)

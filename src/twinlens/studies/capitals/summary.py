@@ -54,13 +54,14 @@ def _claims(scores: pd.DataFrame) -> Iterator[Quantity]:
     if len(by_casing) < 2 or by_casing[LOWER_CASE]["country"].nunique() < 2:
         yield from (not_run(claim, "it needs two countries") for claim in ("D1", "D2", "D3"))
         return
-    yield _inner_gain(by_casing[CAPITALISED], CAPITALISED, ">")
-    yield _inner_gain(by_casing[LOWER_CASE], LOWER_CASE, "<=")
+    yield inner_gain(by_casing[CAPITALISED], CAPITALISED, ">")
+    yield inner_gain(by_casing[LOWER_CASE], LOWER_CASE, "<=")
     yield _more_splits(scores[scores["layer"] == 0])
     yield _repetition(by_casing[CAPITALISED])
 
 
-def _inner_gain(rows: pd.DataFrame, casing: str, side: str) -> Quantity:
+def inner_gain(rows: pd.DataFrame, casing: str, side: str) -> Quantity:
+    """D1's test: an inner layer is picked on half of the countries, and measured on the rest."""
     picking, measuring = halves(rows.pivot(index="country", columns="layer", values="correct"))
     best, top = picking.iloc[:, :-1].mean().idxmax(), picking.columns[-1]
     name = f"accuracy of the best inner layer ({best}) minus the top's, {casing}"

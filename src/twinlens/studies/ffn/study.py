@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 
 from twinlens.datasets.catalog import LEXICON_LANGUAGES
 from twinlens.errors import TwinlensError, warn
+from twinlens.lenses.ffn.choices import KEYS
 from twinlens.studies.ffn.own_words import check_own_words
 from twinlens.studies.settings import (
     Language,
@@ -55,7 +56,7 @@ class FfnSettings(ModelSettings):
     shot_sets: UpToThousand = 3
     max_new_tokens: NewTokens = 12
     k: UpToMillion | None = None
-    keys: Literal["gate", "up", "both", "raw"] = "gate"
+    keys: Literal[KEYS] = "gate"  # type: ignore[valid-type]
     top: UpToThousand = 5
     min_votes: UpToThousand = 1
     tuning_items: UpToBillion = 100
