@@ -82,7 +82,8 @@ def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
             succeeds=False,
             CUDA_VISIBLE_DEVICES="",
         )
-    run(tmp_path, shorter, target)
+    assert not shard.exists()
+    assert jobs(run(tmp_path, shorter, target)).keys() >= {"decode_capitals", target}
     assert read_metadata(shard)["settings"]["decoding"]["max_new_tokens"] == 1
     summarised = pd.read_parquet(shard.parents[1] / "examples.parquet")
     assert set(summarised["output"]) <= set(pd.read_parquet(shard)["output"])

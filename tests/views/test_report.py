@@ -73,7 +73,7 @@ def test_a_reason_names_the_quantity_that_settles_it(rows, sentence):
         ("ffn", "F1", "translation-es: FFNs supply 77.2% (75.6% to 78.7%)"),
         ("ffn", "F2", "show in 100% / 24% / 67.1% of the right answers"),
         ("ffn", "F5", "translation-es: 82% / 42.5% / 82.1% of answers flip"),
-        ("ffn", "F6", "AUROC 0.7245 for the hybrid against 0.7245"),
+        ("ffn", "F6", "AUROC 0.7128 for the hybrid against 0.6912"),
         ("capitals", "D2", "189 of 193 names are split in lower case, against 88"),
         ("capitals", "D3", "in 10 of 25 layers"),
         ("logic", "D4", "The top layer gets 58.8% right"),
