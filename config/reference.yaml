@@ -5,7 +5,7 @@ threads: 1
 memory_gb: 4
 
 models:
-  whisper-small: {max_items: 8}
+  whisper-medium: {max_items: 3}
 
 ffn:
   models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
@@ -31,12 +31,13 @@ logic:
   training: {cpu_bfloat16: true}
 
 translation:
-  models: [flan-t5-base]
-  directions: [en-fr, en-de]
+  models: [flan-t5-large]
+  directions: [en-fr] # German has no parser, so it would add nothing to ΔTED
+  sentences: 200
   max_new_tokens: 72
   comet: false
 
 speech:
-  clips: 28
-  tuned: false # the mirror has no clips to spare
+  models: [whisper-base, whisper-medium]
+  clips: 12 # which leaves 84 of the mirror's to fit the tuned lens on
   max_new_tokens: 48
