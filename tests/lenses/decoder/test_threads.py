@@ -9,7 +9,7 @@ from decoder_cases import case, rows_of
 
 from twinlens import decoder_lens
 from twinlens.lenses.decoder import decoder, encoder
-from twinlens.lenses.decoder.threads import count_workers, in_threads
+from twinlens.lenses.decoder.threads import Share, count_workers, in_threads
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +23,27 @@ def two_threads():
 @pytest.mark.parametrize("name", ["t5/flan", "bart", "whisper"])
 def test_shared_rows_match_the_plain_lens(name, monkeypatch):
     monkeypatch.setattr(decoder, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(encoder, "CPU_POSITIONS", 1)
+    given = case(name)
+    assert rows_of(decoder_lens(given.pair, given.inputs, max_new_tokens=8)) == given.rows(8)
+
+
+@pytest.mark.parametrize("name", ["t5/flan", "whisper"])
+def test_a_worker_that_starts_during_anothers_pass_keeps_to_its_own_rows(name, monkeypatch):
+    run_encoder, waiting = encoder.Encoder._run, []
+
+    def run_then_start_the_other(*arguments):
+        output = run_encoder(*arguments)
+        if waiting:
+            waiting.pop()()
+        return output
+
+    def one_inside_the_other(work, _):
+        waiting.append(lambda: work(Share(1, 2)))
+        work(Share(0, 2))
+
+    monkeypatch.setattr(encoder.Encoder, "_run", run_then_start_the_other)
+    monkeypatch.setattr(encoder, "in_threads", one_inside_the_other)
     monkeypatch.setattr(encoder, "CPU_POSITIONS", 1)
     given = case(name)
     assert rows_of(decoder_lens(given.pair, given.inputs, max_new_tokens=8)) == given.rows(8)

@@ -77,7 +77,8 @@ class Encoder:
         pieces = [slice(start, start + size) for start in range(0, items, size)]
 
         def encode_share(share: Share) -> None:
-            model = private_copy(self.model) if share.index else self.model  # for its own hooks
+            # Each hooks a copy. A worker that starts later would inherit hooks on `self.model`.
+            model = private_copy(self.model)
             for piece in pieces[share.rows]:
                 share.stop_if_cancelled()
                 self._fill(states[piece], model, batch.features[piece], batch.attention_mask[piece])
