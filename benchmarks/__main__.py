@@ -28,6 +28,7 @@ CASES = {
     "chain": ("chain", "run"),
     "quantised": ("quantised", "run"),
 }
+NEED_REAL_DATA = ("capitals", "tuned-text", "tuned-speech")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
@@ -35,11 +36,16 @@ parser.add_argument("--mirror", type=Path, help="real data; without it, the pack
 parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--device", default="cpu")
 options = parser.parse_args()
+if unknown := [name for name in options.cases if name not in CASES]:
+    parser.error(f"no such case: {', '.join(unknown)}. Choose from {', '.join(CASES)}.")
 
 torch.set_num_threads(options.threads)
 torch.set_grad_enabled(False)
 sources = Sources(Path("downloads"), options.mirror, samples=True)
 for name in options.cases or CASES:
     print(f"\n## {name} ({options.device}, {options.threads} threads)", flush=True)
+    if name in NEED_REAL_DATA and not options.mirror:
+        print("Skipped, since the packaged samples are too few. Give --mirror.")
+        continue
     module, function = CASES[name]
     getattr(import_module(f"benchmarks.{module}"), function)(sources, choose_device(options.device))

@@ -16,8 +16,6 @@ INSTRUCTION = f"Answer the following question. {QUESTION}"
 
 
 def run(sources, device):
-    if not sources.mirror:
-        return
     pair = load(MODEL, device)
     countries = read_countries(sources.file("capitals", "countries.json"))
     for casing in (CAPITALISED, LOWER_CASE):

@@ -15,8 +15,6 @@ OTHER_LANGUAGES = ["pt", "nl", "de", "it", "ja", "ar", "fa", "tr"]
 
 
 def text(sources, device):
-    if not sources.mirror:
-        return
     english, french = (
         read_lines(next(Path(sources.origin("flores")).rglob(f"{name}.devtest")))
         for name in ("eng", "fra")
@@ -28,8 +26,6 @@ def text(sources, device):
 
 
 def speech(sources, device):
-    if not sources.mirror:
-        return
     manifest = sources.file("speech", "manifest.tsv")
     languages = TESTED_LANGUAGES + OTHER_LANGUAGES
     clips = pd.concat(read_manifest(manifest, name).assign(language=name) for name in languages)
