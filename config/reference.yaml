@@ -5,7 +5,7 @@ threads: 1
 memory_gb: 4
 
 models:
-  whisper-medium: {max_items: 3}
+  whisper-medium: {max_items: 2}
 
 ffn:
   models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
