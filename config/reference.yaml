@@ -33,7 +33,7 @@ logic:
 translation:
   models: [flan-t5-large]
   directions: [en-fr] # German has no parser, so it would add nothing to ΔTED
-  sentences: 200
+  sentences: 150
   max_new_tokens: 72
   comet: false
 
