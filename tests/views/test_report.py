@@ -78,7 +78,7 @@ def test_a_reason_names_the_quantity_that_settles_it(rows, sentence):
         ("capitals", "D3", "in 10 of 25 layers"),
         ("logic", "D4", "The top layer gets 58.8% right"),
         ("logic", "D5", "10.8% of the last two layers' outputs are pruned"),
-        ("translation", "D8", "ΔTED is 1.47"),
+        ("translation", "D8", "ΔTED is 1.31"),
         ("speech", "D9", "whisper-base: of 6 layers, the one at which a task emerges is 6"),
     ],
 )
@@ -133,7 +133,7 @@ def report(tmp_path_factory):
 def test_it_opens_on_own_results_and_one_verdict_for_each_claim(opened, report):
     page = opened(report)
     page.set_viewport_size({"width": 1280, "height": 720})
-    for words in ("1 holds, 1 is mixed and 1 was not run", "en-fr: chrF 51.4", "Countries"):
+    for words in ("1 holds, 1 is mixed and 1 was not run", "en-fr: chrF 51.9", "Countries"):
         expect(page.locator("#overview").get_by_text(words)).to_be_in_viewport()
     order = page.locator("section").evaluate_all("all => all.map(one => one.id)")
     assert order == ["overview", "translation", "claims", "capitals", "provenance"]
