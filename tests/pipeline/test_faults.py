@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import world
 from safetensors.numpy import save_file
@@ -29,6 +30,13 @@ def kill_when(process, happened, how=signal.SIGKILL):
         time.sleep(0.02)
     os.killpg(process.pid, how)
     process.communicate()
+
+
+def is_running(folder, rule):
+    """Snakemake removes a job's outputs before it starts it, and Ctrl-C in between is missed."""
+    scripts = {str(path) for path in folder.glob(f".snakemake/scripts/*.{rule}.py")}
+    commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+    return any(scripts.intersection(command) for command in commands)
 
 
 def test_a_killed_run_repeats_only_the_shard_in_flight_and_shards_change_nothing(tmp_path, config):
@@ -73,7 +81,7 @@ def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
     shorter = changed(config, capitals={"max_new_tokens": 1})
     if interrupted:
         process = world.launch(tmp_path, shorter, target, "--cores", "1")
-        kill_when(process, lambda: not shard.exists(), signal.SIGINT)
+        kill_when(process, lambda: is_running(tmp_path, "decode_capitals"), signal.SIGINT)
     else:
         run(
             tmp_path,
