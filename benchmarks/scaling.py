@@ -22,7 +22,7 @@ BUDGET_GB = 0.25  # small, so that the smaller job already fills a batch
 
 def run(sources, device):
     cases = [(work, five_shot_prompts, 48) for work in (_extract, _erase_and_ablate, _logit_lens)]
-    for work, inputs, count in [*cases, (_translate, sentences, 8), (_tune, sentences, 80)]:
+    for work, inputs, count in [*cases, (_translate, sentences, 8), (_tune, sentences, 160)]:
         small, large = (_alone(work, inputs(sources, n), device) for n in (count, 10 * count))
         print(
             f"{work.__doc__}, {count} then {10 * count} items: "
