@@ -24,7 +24,7 @@ test: .venv/.dev
 
 test-oldest: .venv/.dev
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest --requirement tests/oldest.txt
-	PYTHONPATH=.venv/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist -n auto --dist loadfile tests/lenses tests/models
+	PYTHONPATH=.venv/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist -n auto --dist loadfile tests/models tests/lm tests/ffn tests/causes tests/decoder
 
 test-manual: .venv/.dev
 	$(BIN)/pytest -m hub

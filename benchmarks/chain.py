@@ -7,11 +7,10 @@ import torch
 from benchmarks.measure import estimate
 from benchmarks.workloads import five_shot_prompts
 from twinlens import ffn_chain, load
-from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.contributions import directions_of
-from twinlens.lenses.ffn.prompts.query import Query
-from twinlens.lenses.ffn.trials import LAST, Trials
-from twinlens.lenses.ffn.units import FfnState
+from twinlens.ffn.units import FfnState, directions_of
+from twinlens.lm.query import Query
+from twinlens.lm.self_check import checked_anatomy
+from twinlens.lm.trials import LAST, Trials
 from twinlens.metrics.bootstrap import ratio, sum_draws
 
 MODEL, PROMPTS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48

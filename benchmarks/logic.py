@@ -6,7 +6,7 @@ from benchmarks.measure import timed
 from twinlens.datasets.catalog import TEMPLATE_FILES
 from twinlens.datasets.generated_formulas import random_formulas, template_formulas
 from twinlens.datasets.propositions import read_formulas
-from twinlens.io.inputs import read_lines
+from twinlens.tables.reading import read_lines
 
 COUNT = 200_000
 

@@ -11,10 +11,10 @@ import torch
 from benchmarks.measure import timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
 from twinlens import ablate, decoder_lens, ffn_lens, load, logit_lens, tune
-from twinlens.io.tables import table_writer
-from twinlens.lenses.ffn.parts.families import family_of
+from twinlens.lm.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.studies.ffn.extraction import extract
+from twinlens.tables.storing import table_writer
 
 DECODER_ONLY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET_GB = 0.25  # small, so that the smaller job already fills a batch

@@ -7,7 +7,7 @@ import pandas as pd
 from benchmarks.measure import timed
 from twinlens import decoder_lens, load, score, tune
 from twinlens.datasets.speech import read_manifest
-from twinlens.io.inputs import read_lines
+from twinlens.tables.reading import read_lines
 
 FITTED_SENTENCES, TESTED_SENTENCES = 400, 64
 TESTED_LANGUAGES = ["en", "es", "fr"]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.speech import read_manifest
-from twinlens.io.audio import load_clip
-from twinlens.io.inputs import read_lines
+from twinlens.tables.audio import load_clip
+from twinlens.tables.reading import read_lines
 
 NEW_TOKENS = 48
 

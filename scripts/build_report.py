@@ -1,10 +1,10 @@
 import json
 from pathlib import Path
 
-from twinlens.io.tables import read_table
 from twinlens.pipeline.running import current_job
 from twinlens.studies.report import build_report
 from twinlens.studies.scorecard import scorecard
+from twinlens.tables.storing import read_table
 
 with current_job() as job:
     provenance = json.loads(Path(job.input.provenance).read_bytes())

@@ -1,11 +1,11 @@
 import pandas as pd
 
-from twinlens.io.tables import read_batches
-from twinlens.lenses.ffn.parts.families import family_of
+from twinlens.lm.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.comparison import compare_readings, compared_items
 from twinlens.studies.ffn.judging import judge
+from twinlens.tables.storing import read_batches
 
 ROWS_AT_ONCE = 1024
 

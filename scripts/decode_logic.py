@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from twinlens.lenses.decoder.families import family_of
+from twinlens.decoder.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.running import current_job
 from twinlens.studies.logic.decoding import decode, decode_checkpoints, decode_noise

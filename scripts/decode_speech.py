@@ -1,4 +1,4 @@
-from twinlens.lenses.decoder.speech import TASKS
+from twinlens.decoder.speech import TASKS
 from twinlens.pipeline.decoding import decode_shard
 from twinlens.pipeline.running import current_job
 

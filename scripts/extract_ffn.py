@@ -1,4 +1,4 @@
-from twinlens.lenses.ffn.parts.families import family_of
+from twinlens.lm.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.extraction import extract

@@ -1,9 +1,9 @@
-from twinlens.io.tables import read_batches
-from twinlens.lenses.ffn.parts.families import family_of
+from twinlens.lm.families import family_of
 from twinlens.models.loading import Placement, opened
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.readings import ITEMS_AT_ONCE, read_layers
+from twinlens.tables.storing import read_batches
 
 with (
     current_job() as job,

@@ -1,6 +1,6 @@
-from twinlens.io.audio import check_clip
 from twinlens.pipeline.running import current_job
 from twinlens.studies.tasks.items import read_inputs, split_items, task_items
+from twinlens.tables.audio import check_clip
 
 with current_job() as job:
     params, fit = job.params, job.input.get("fit")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from twinlens.io.description import described
+from twinlens.tables.description import described
 
 PROMPT = "The Eiffel Tower is in"
 WORDS = [" Paris", " France", "\n", "$x$", " tower"]

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 import world
 
-from twinlens.lenses.decoder.families import FAMILIES as ENCODER_DECODERS
-from twinlens.lenses.ffn.parts.families import FAMILIES
+from twinlens.decoder.families import FAMILIES as ENCODER_DECODERS
+from twinlens.lm.families import FAMILIES
 from twinlens.models.logic_transformer import LogicConfig
 
 PAGES = [world.ROOT / "README.md", world.ROOT / "config/README.md", *world.ROOT.glob("docs/*.md")]

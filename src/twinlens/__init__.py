@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from twinlens.errors import TwinlensError, TwinlensWarning
 
 if TYPE_CHECKING:
-    from twinlens.io.tables import read_metadata, read_table, save_table
-    from twinlens.lenses.decoder.lens import decoder_lens
-    from twinlens.lenses.decoder.tuning import tune
-    from twinlens.lenses.ffn.ablation import ablate
-    from twinlens.lenses.ffn.chain import ffn_chain
-    from twinlens.lenses.ffn.lens import ffn_lens
-    from twinlens.lenses.logit import logit_lens
+    from twinlens.causes.ablate import ablate
+    from twinlens.causes.chain import ffn_chain
+    from twinlens.decoder.lens import decoder_lens
+    from twinlens.decoder.tuning import tune
+    from twinlens.ffn.lens import ffn_lens
+    from twinlens.ffn.logit_lens import logit_lens
     from twinlens.metrics.emergence import early_exit, emergence
     from twinlens.metrics.scoring import score
     from twinlens.models.loading import load
+    from twinlens.tables.storing import read_metadata, read_table, save_table
     from twinlens.views.plot import plot
     from twinlens.views.show import show
 
@@ -42,21 +42,21 @@ __all__ = [
 
 # Imported on first use, so that jobs without torch can import the package.
 _HOMES = {
-    "ablate": "lenses.ffn.ablation",
-    "decoder_lens": "lenses.decoder.lens",
+    "ablate": "causes.ablate",
+    "decoder_lens": "decoder.lens",
     "early_exit": "metrics.emergence",
     "emergence": "metrics.emergence",
-    "ffn_chain": "lenses.ffn.chain",
-    "ffn_lens": "lenses.ffn.lens",
+    "ffn_chain": "causes.chain",
+    "ffn_lens": "ffn.lens",
     "load": "models.loading",
-    "logit_lens": "lenses.logit",
+    "logit_lens": "ffn.logit_lens",
     "plot": "views.plot",
-    "read_metadata": "io.tables",
-    "read_table": "io.tables",
-    "save_table": "io.tables",
+    "read_metadata": "tables.storing",
+    "read_table": "tables.storing",
+    "save_table": "tables.storing",
     "score": "metrics.scoring",
     "show": "views.show",
-    "tune": "lenses.decoder.tuning",
+    "tune": "decoder.tuning",
 }
 
 

@@ -19,7 +19,7 @@ from twinlens.datasets import flores, speech
 from twinlens.datasets.generated_formulas import random_formulas
 from twinlens.datasets.lexicon import load_lexicon
 from twinlens.datasets.propositions import read_short_tests
-from twinlens.lenses.ffn.stages import Lexicon
+from twinlens.ffn.stages import Lexicon
 
 FLORES_101 = """
 afr amh ara asm ast azj bel ben bos bul cat ceb ces ckb cym dan deu ell eng est fas fin fra ful gle

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from twinlens.metrics import chrf
-from twinlens.metrics.auroc import auroc_draws
 from twinlens.metrics.bootstrap import (
+    auroc_draws,
     difference,
     interval,
     mean_draws,

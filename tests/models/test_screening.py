@@ -4,12 +4,12 @@ import tiny
 import torch
 
 from twinlens import decoder_lens, ffn_lens
-from twinlens.models import screening, top_tokens
+from twinlens.models import top_tokens
 from twinlens.models.top_tokens import TopTokens
 
 VOCABULARY, WIDTH = 9001, 96
 needs_int8 = pytest.mark.skipif(
-    not screening.suits_screening(torch.empty(VOCABULARY, 1)), reason="this CPU has no AVX2"
+    not top_tokens.suits_screening(torch.empty(VOCABULARY, 1)), reason="this CPU has no AVX2"
 )
 
 
@@ -40,7 +40,7 @@ def test_the_top_tokens_are_those_of_the_whole_product(biased, count, screened, 
     if screened:
         monkeypatch.delattr(TopTokens, "_plain")
     else:
-        monkeypatch.setattr(screening, "SMALLEST_VOCABULARY", 10**6)
+        monkeypatch.setattr(top_tokens, "SMALLEST_VOCABULARY", 10**6)
     logits, tokens = TopTokens(weight, bias)(hidden, count, suppressed)
     # Float32 itself cannot order logits closer than this.
     rounding = 2e-6 * hidden.norm(dim=1, keepdim=True) * weight.norm(dim=1).max()
@@ -52,7 +52,7 @@ def test_the_top_tokens_are_those_of_the_whole_product(biased, count, screened, 
 @needs_int8
 def test_no_logit_is_above_its_ceiling():
     weight, hidden = unembedding(0)
-    ceilings, unit, shift = screening.Screen(weight).ceilings(hidden, None, [])
+    ceilings, unit, shift = top_tokens.Screen(weight).ceilings(hidden, None, [])
     assert (hidden @ weight.T <= ceilings[:, :VOCABULARY] * unit + shift).all()
 
 
@@ -68,14 +68,14 @@ def test_flat_logits_half_precision_and_almost_all_tokens_suppressed():
 @needs_int8
 def test_the_largest_whole_numbers_do_not_overflow():
     weight = torch.randn(VOCABULARY, WIDTH, generator=torch.Generator().manual_seed(0)).sign()
-    ceilings, unit, shift = screening.Screen(weight).ceilings(weight[:64], None, [])
+    ceilings, unit, shift = top_tokens.Screen(weight).ceilings(weight[:64], None, [])
     assert (weight[:64] @ weight.T <= ceilings[:, :VOCABULARY] * unit + shift).all()
 
 
 @needs_int8
 def test_a_screen_is_kept_until_its_weight_is_edited():
     weight, hidden = unembedding(0)
-    assert screening.screen_of(weight) is screening.screen_of(weight)
+    assert top_tokens.screen_of(weight) is top_tokens.screen_of(weight)
     weight.data[7] = 100 * hidden[-1]
     assert TopTokens(weight)(hidden[-1:])[1].item() == 7
 
@@ -88,8 +88,8 @@ def test_both_lenses_give_the_same_tables_with_a_screen(monkeypatch):
         yield ffn_lens(tiny.decoder("granite"), texts, k=4, top=2).explode("scores")
 
     plain = list(tables())
-    monkeypatch.setattr(screening, "SMALLEST_VOCABULARY", 0)
-    monkeypatch.setattr(screening, "QUANTISED_ROWS", 64)
+    monkeypatch.setattr(top_tokens, "SMALLEST_VOCABULARY", 0)
+    monkeypatch.setattr(top_tokens, "QUANTISED_ROWS", 64)
     monkeypatch.delattr(TopTokens, "_plain")
     for screened, expected in zip(tables(), plain, strict=True):
         pd.testing.assert_frame_equal(screened, expected)

@@ -7,7 +7,7 @@ from world import ROOT
 
 from twinlens.pipeline import code, imports
 
-LENS = "lenses/decoder/lens.py"
+LENS = "decoder/lens.py"
 
 
 @pytest.fixture
@@ -43,9 +43,9 @@ def changes(tmp_path, monkeypatch):
         "from twinlens import decoder_lens",
         "import twinlens as t; t.decoder_lens",
         "import twinlens; getattr(twinlens, name)",
-        "from twinlens.lenses.decoder import lens",
-        "def late():\n    import twinlens.lenses.decoder.lens",
-        "import importlib; importlib.import_module('twinlens.lenses.decoder.lens')",
+        "from twinlens.decoder import lens",
+        "def late():\n    import twinlens.decoder.lens",
+        "import importlib; importlib.import_module('twinlens.decoder.lens')",
     ],
 )
 def test_code_counts_however_it_is_imported(changes, script):

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import world
 
-from twinlens.io.tables import read_metadata, write_table
+from twinlens.tables.storing import read_metadata, write_table
 
 pytestmark = pytest.mark.conda
 # By default they are shared with `make run SDM=conda`.

@@ -9,8 +9,9 @@ from twinlens.pipeline.imports import PACKAGE, imports, tree
 from twinlens.studies.registry import STUDIES
 
 # A part may import those of lower levels. `pipeline` is below `cli`, which starts it.
-LEVELS = ["errors", "text", "io", "datasets", "models", "lenses metrics views", "studies"]
-LEVELS += ["pipeline", "cli", "__main__"]
+LEVELS = ["errors", "limits progress", "arguments files", "text", "tables", "datasets", "models"]
+LEVELS += ["decoder", "lm", "ffn", "causes metrics", "views loading", "studies", "pipeline"]
+LEVELS += ["cli", "__main__"]
 LEVEL_OF = {part: level for level, parts in enumerate(LEVELS) for part in parts.split()}
 SOURCES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

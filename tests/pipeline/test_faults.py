@@ -15,8 +15,8 @@ import world
 from safetensors.numpy import save_file
 from world import changed, jobs, run
 
-from twinlens.io.tables import read_metadata
 from twinlens.pipeline.damage import damage_among
+from twinlens.tables.storing import read_metadata
 
 
 @pytest.fixture(scope="module")

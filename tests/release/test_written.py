@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file
 
 from twinlens import ablate, ffn_lens, plot, read_metadata, read_table, save_table, show
+from twinlens.arguments import plain
 from twinlens.cli import main
-from twinlens.io.arguments import plain
 from twinlens.models.logic_transformer import LogicConfig
 from twinlens.studies.logic import training
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from twinlens.lenses.ffn.stage_names import LATENT, SELF_EMPHASIS, SEMANTIC
+from twinlens.ffn.names import LATENT, SELF_EMPHASIS, SEMANTIC
 from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.claims import translation_claims
 from twinlens.studies.ffn.tables import Results

@@ -8,8 +8,8 @@ import tiny
 import torch
 
 from twinlens import TwinlensError, TwinlensWarning, ffn_lens
-from twinlens.lenses.ffn.parts.anatomy import Anatomy
-from twinlens.lenses.ffn.stage_names import LATENT, MAIN_STAGES, SEMANTIC
+from twinlens.ffn.names import LATENT, MAIN_STAGES, SEMANTIC
+from twinlens.lm.anatomy import Anatomy
 from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.ablation import ablate
 from twinlens.studies.ffn.comparison import compare_readings, compared_items

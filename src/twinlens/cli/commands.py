@@ -10,10 +10,10 @@ from twinlens.cli.given import as_chats, checked_options, given_inputs, own_prom
 from twinlens.cli.parser import Command
 from twinlens.cli.saving import check_files, save
 from twinlens.errors import TwinlensError
-from twinlens.io.exports import check_fits_workbook
-from twinlens.io.labels import with_input_columns
-from twinlens.io.prompts import Inputs
-from twinlens.io.tables import joined, read_table
+from twinlens.tables.exports import check_fits_workbook
+from twinlens.tables.inputs import Inputs
+from twinlens.tables.labels import with_input_columns
+from twinlens.tables.storing import joined, read_table
 
 READ_FILES = ("input_file", "tuned", "units")
 WRITTEN_FILES = {"save_states": "--save-states", "lens_file": "--output"}

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens import limits
+from twinlens.arguments import check_text, choice, positive_number, whole_number
 from twinlens.errors import TwinlensError
-from twinlens.io import limits
-from twinlens.io.arguments import check_text, choice, positive_number, whole_number
-from twinlens.io.description import description_of
-from twinlens.io.inputs import read_columns, read_lines
-from twinlens.io.prompts import Inputs, as_inputs, read_inputs
-from twinlens.io.tables import EXPORT_FORMATS
-from twinlens.lenses.ffn.choices import KEYS, READINGS
+from twinlens.ffn.names import KEYS, READINGS
+from twinlens.tables.description import description_of
+from twinlens.tables.inputs import Inputs, as_inputs, read_inputs
+from twinlens.tables.reading import read_columns, read_lines
+from twinlens.tables.storing import EXPORT_FORMATS
 
 FROM_ZERO = ("encoder_layer", "layer", "seed")
 FOR_EACH_INPUT = ("targets", "contrast", "source_words", "references")

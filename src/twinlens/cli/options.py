@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from twinlens.io.limits import HIGHEST
+from twinlens.limits import HIGHEST
 
 
 def layer_list(text: str) -> list[int]:

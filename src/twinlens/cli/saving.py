@@ -8,9 +8,9 @@ import pandas as pd
 
 import twinlens
 from twinlens.errors import TwinlensError
-from twinlens.io.files import FIGURE_FORMATS, atomic, check_outputs
-from twinlens.io.metadata import sidecar_of
-from twinlens.io.tables import EXPORT_FORMATS, save_table
+from twinlens.files import FIGURE_FORMATS, atomic, check_outputs
+from twinlens.tables.metadata import sidecar_of
+from twinlens.tables.storing import EXPORT_FORMATS, save_table
 
 FORMATS = (*EXPORT_FORMATS, ".html", *FIGURE_FORMATS)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_text
+from twinlens.tables.reading import read_text
 
 # GeoNames lists territories too.
 NOT_MEMBERS = """

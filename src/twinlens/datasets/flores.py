@@ -6,7 +6,7 @@ import pandas as pd
 
 from twinlens.datasets.archives import member
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_text
+from twinlens.tables.reading import read_text
 from twinlens.text.languages import language_code, three_letter_code
 
 ARCHIVE = "flores101_dataset.tar.gz"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_text
+from twinlens.tables.reading import read_text
 
 
 def read_muse(path: str | Path) -> pd.DataFrame:

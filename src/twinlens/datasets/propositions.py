@@ -6,7 +6,7 @@ import pandas as pd
 
 from twinlens.datasets.generated_formulas import is_held_out
 from twinlens.errors import TwinlensError
-from twinlens.io.inputs import read_lines
+from twinlens.tables.reading import read_lines
 from twinlens.text.formulas import check_formula, parse_assignment, spell, symbols
 
 

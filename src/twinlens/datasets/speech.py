@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 
 from twinlens.datasets.archives import member
 from twinlens.errors import TwinlensError, warn
-from twinlens.io.audio import NoSoundError, check_clip, load_clip
-from twinlens.io.inputs import clip_path, place_in, read_columns, read_text
+from twinlens.tables.audio import NoSoundError, check_clip, load_clip
+from twinlens.tables.reading import clip_path, place_in, read_columns, read_text
 from twinlens.text.languages import language_code
 
 REGIONAL = {"sv": "sv-SE", "zh": "zh-CN"}

@@ -113,3 +113,13 @@ def shares(
     """The share of each group's rows that is of each kind."""
     flags = rows.assign(**{kind: rows[column] == kind for kind in kinds})
     return means(flags, by, kinds, unit).rename(columns={"measure": column}).drop(columns="sd")
+
+
+def auroc_draws(scores: Any, positive: Any, units: Any) -> np.ndarray:
+    """The chance that a positive outscores a negative. Undefined where either kind is missing."""
+    scores, positive = np.asarray(scores, float), np.asarray(positive, bool)
+    codes, distinct = pd.factorize(np.asarray(units), sort=True)
+    weights = resamples(len(distinct))[:, codes].astype(float)
+    wins = (np.sign(scores[positive, None] - scores[~positive]) + 1) / 2
+    ones, zeros = weights[:, positive], weights[:, ~positive]
+    return ratio(((ones @ wins) * zeros).sum(1), ones.sum(1) * zeros.sum(1))

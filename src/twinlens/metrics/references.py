@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens.arguments import cell_text, is_many, plain
 from twinlens.errors import TwinlensError, warn
-from twinlens.io.arguments import cell_text, is_many, plain
-from twinlens.io.headers import find_column
+from twinlens.tables.headers import find_column
 
 
 def with_references(table: Any, references: Any) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from twinlens.errors import TwinlensError
-from twinlens.io.progress import progress_bar
+from twinlens.progress import progress_bar
 
 Result = TypeVar("Result")
 CPU_BUDGET_GB = 1.5

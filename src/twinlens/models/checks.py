@@ -29,6 +29,18 @@ def check_once(model: Any, key: Hashable, check: Callable[[], None]) -> None:
         _passed.add(state)
 
 
+def state_of(model: torch.nn.Module) -> int | None:
+    """A number that changes with any module, setting or weight. None where that cannot be seen."""
+    if not is_plain(model):
+        return None
+    # torch does not count edits through `.data`, so every weight is read.
+    weights = [*model.parameters(), *model.buffers()]
+    sums = [weight.detach().sum(dtype=torch.float32) for weight in weights if not weight.is_meta]
+    config = model.config.to_json_string(use_diff=False) if hasattr(model, "config") else None
+    generation = str(getattr(model, "generation_config", None))
+    return hash((config, generation, *map(_state, model.modules()), *map(float, sums)))
+
+
 def tolerance(model: Any) -> float:
     """The relative error that a self-check allows."""
     if is_quantised(model):

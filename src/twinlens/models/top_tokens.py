@@ -1,16 +1,105 @@
-"""The top few tokens of a large vocabulary, without all of its float32 logits.
+"""An unembedding in int8, which gives a ceiling for every logit at a fraction of the cost.
 
-The vocabulary is screened in int8. Every token that rounding could have kept off the top is then
-rescored in float32.
+oneDNN's int8 operators are private to torch, and this is their one home.
 """
 
 from collections.abc import Sequence
+from threading import Lock
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from twinlens.models.kernels import BLOCK, float32_product, logit_chunks, top_tokens
-from twinlens.models.screening import Screen, has_screen, screen_of, suits_screening
+
+SMALLEST_VOCABULARY = 8192  # below which screening saves less than it costs
+# A logit's rounding error is a sum of hundreds of independent ones. This is the margin for it, in
+# standard deviations. By their sub-Gaussian tail, it is passed less than once in 10^10 times.
+MARGIN = 7
+QUANTISED_ROWS = 2048  # of the unembedding, at a time
+WEIGHT_LEVELS = 127
+# Without VNNI units, products are summed in pairs in 16 bits, which 8-bit states would overflow.
+STATE_LEVELS = 127 if getattr(torch.cpu, "_is_vnni_supported", lambda: False)() else 63
+
+_screens = WeakTensorKeyDictionary()  # each lives as long as its weight
+_lock = Lock()
+
+
+def suits_screening(weight: Tensor) -> bool:
+    operators = "qlinear_prepack", "qlinear_pointwise"
+    available = all(hasattr(torch.ops.onednn, name) for name in operators)
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return available and has_vectors and weight.is_cpu and len(weight) >= SMALLEST_VOCABULARY
+
+
+def has_screen(weight: Tensor) -> bool:
+    return weight in _screens
+
+
+def screen_of(weight: Tensor) -> "Screen":
+    """It is made once for a model, and again if the weight has been edited since."""
+    probe = torch.randn(weight.shape[1], generator=torch.Generator().manual_seed(0))
+    fingerprint = weight.detach() @ probe.to(weight.dtype)
+    with _lock:
+        if weight not in _screens or not torch.equal(_screens[weight][0], fingerprint):
+            _screens[weight] = fingerprint, Screen(weight.detach())
+        return _screens[weight][1]
+
+
+class Screen:
+    """The unembedding in int8, with what it takes to bound the error of using it."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.vocabulary, width = weight.shape
+        # The mean row moves all logits alike, and would only take up bits.
+        sample = weight[:: self.vocabulary // QUANTISED_ROWS].float()
+        self.mean = sample.mean(0)
+        # Features differ widely in size. Each one's scale is moved over to the hidden states.
+        self.feature_scales = _nonzero(sample.std(0))
+
+        size = -(-self.vocabulary // BLOCK) * BLOCK
+        integers = torch.zeros(size, width, dtype=torch.int8)
+        self.steps, self.norms = torch.ones(size), torch.zeros(size)
+        for start in range(0, self.vocabulary, QUANTISED_ROWS):
+            rows = (weight[start : start + QUANTISED_ROWS] - self.mean).div_(self.feature_scales)
+            tokens = slice(start, start + len(rows))
+            self.norms[tokens] = rows.norm(dim=1)
+            integers[tokens], self.steps[tokens] = _rounded(rows, WEIGHT_LEVELS)
+        self.packed = torch.ops.onednn.qlinear_prepack(integers, None)
+        self.zero_points = torch.zeros(size, dtype=torch.long)
+
+    def ceilings(
+        self, hidden: Tensor, bias: Tensor | None, suppressed: Sequence[int]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`ceilings`, `unit` and `shift`: no logit is above ceilings * unit + shift."""
+        integers, unit = _rounded(hidden * self.feature_scales, STATE_LEVELS)
+        unit = unit[:, None]
+        # Rounding either factor is off by up to half a step, evenly: a variance of 1/12.
+        variances = (self.norms.square() + (self.steps * integers.norm(dim=1).max()).square()) / 12
+        margins = MARGIN * variances.sqrt()
+        margins[list(suppressed)] = -torch.inf
+        margins[self.vocabulary :] = -torch.inf
+        zero_point = STATE_LEVELS + 1  # signed inputs get a very slow kernel
+        unsigned = (integers + zero_point).to(torch.uint8)
+        ceilings = torch.ops.onednn.qlinear_pointwise(
+            *(unsigned, 1.0, zero_point),
+            *(self.packed, self.steps, self.zero_points),
+            *(margins, 1.0, 0, torch.float32, "none", [], ""),
+        )
+        if bias is not None:
+            ceilings[:, : self.vocabulary].addcdiv_(bias, unit)
+        return ceilings, unit, (hidden @ self.mean)[:, None]
+
+
+def _rounded(rows: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+    """Whole numbers from -levels to levels, and each row's step. It overwrites `rows`."""
+    steps = _nonzero(rows.abs().amax(1) / levels)
+    return rows.div_(steps[:, None]).round_(), steps
+
+
+def _nonzero(scales: Tensor) -> Tensor:
+    return scales.clamp(min=1e-12)
+
 
 MOST_CANDIDATES = 256  # a row, on average. Past that, the plain product is quicker.
 # Making a screen takes as long as screening saves on this many rows, so a short job makes none.

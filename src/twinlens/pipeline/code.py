@@ -15,9 +15,9 @@ PLUMBING = frozenset(
     for name in (
         "__init__.py",
         "errors.py",
-        "io/files.py",
-        "io/progress.py",
-        "io/versions.py",
+        "files.py",
+        "progress.py",
+        "tables/versions.py",
         "pipeline/damage.py",
         "pipeline/gpus.py",
         "pipeline/hardware.py",

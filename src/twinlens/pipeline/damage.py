@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from twinlens.errors import TwinlensError
-from twinlens.io.parquet import read_batches
+from twinlens.tables.parquet import read_batches
 
 
 def damage_among(paths: Iterable[str | Path], results: str | Path) -> str | None:

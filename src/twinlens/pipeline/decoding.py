@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens.decoder.families import FAMILIES
+from twinlens.decoder.lens import decoder_lens
+from twinlens.decoder.tuning import TooLittleData, tune
 from twinlens.errors import warn
-from twinlens.io.tables import read_batches
-from twinlens.lenses.decoder.families import FAMILIES
-from twinlens.lenses.decoder.lens import decoder_lens
-from twinlens.lenses.decoder.tuning import TooLittleData, tune
 from twinlens.pipeline.job import Job
+from twinlens.tables.storing import read_batches
 
 LENS_FILE = "lens.safetensors"
 

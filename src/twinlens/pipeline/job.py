@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.io.files import atomic
-from twinlens.io.parquet import read_parquet
-from twinlens.io.tables import export, read_metadata, stack_frames, table_writer
-from twinlens.io.versions import package_versions
+from twinlens.files import atomic
 from twinlens.pipeline.hardware import hardware
+from twinlens.tables.parquet import read_parquet
+from twinlens.tables.storing import export, read_metadata, stack_frames, table_writer
+from twinlens.tables.versions import package_versions
 
 
 class Job:

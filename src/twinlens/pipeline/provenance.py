@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import twinlens
-from twinlens.io.parquet import stored_metadata
+from twinlens.tables.parquet import stored_metadata
 
 
 def provenance(

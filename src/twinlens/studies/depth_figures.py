@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from twinlens.views.kinds import at_depth
+from twinlens.tables.kinds import at_depth
 from twinlens.views.panels import facets, lines
 from twinlens.views.saving import Figures, Tables
 

@@ -16,7 +16,7 @@ from pydantic import (
 
 from twinlens.datasets.catalog import CATALOG
 from twinlens.errors import TwinlensError, suggest
-from twinlens.io.limits import HIGHEST
+from twinlens.limits import HIGHEST
 from twinlens.studies.registry import STUDIES
 from twinlens.text.languages import language_code
 

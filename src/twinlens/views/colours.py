@@ -1,6 +1,6 @@
 """Places in the palette, so that a stage or category has one colour everywhere."""
 
-from twinlens.lenses.ffn.stage_names import STAGES
+from twinlens.ffn.names import STAGES
 
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = range(10)
 

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.io.columns import as_list
-from twinlens.io.description import INPUT_COLUMNS, by_model, description_of
-from twinlens.io.forms import is_chat
+from twinlens.tables.columns import as_list
+from twinlens.tables.description import INPUT_COLUMNS, by_model, description_of
+from twinlens.tables.forms import is_chat
+from twinlens.tables.kinds import TITLES, has, kind_of
 from twinlens.views import wording
-from twinlens.views.kinds import TITLES, has, kind_of
 
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from twinlens.io.files import atomic
+from twinlens.files import atomic
 from twinlens.views.theme import PAGE_WIDTH, PHONE_WIDTH, theme
 
 Tables = dict[str, pd.DataFrame]

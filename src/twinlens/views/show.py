@@ -12,10 +12,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from twinlens.errors import TwinlensError
-from twinlens.io.files import FIGURE_FORMATS, atomic
+from twinlens.files import FIGURE_FORMATS, atomic
+from twinlens.tables.kinds import kind_of, variants
 from twinlens.views import wording
 from twinlens.views.explorer.data import explorer_data
-from twinlens.views.kinds import kind_of, variants
 from twinlens.views.pages import data_url, render
 from twinlens.views.plot import ITEMS_IN_FULL, draw
 from twinlens.views.rows import Tables, prepared, title_of

@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from twinlens.lenses.ffn.stage_names import LATENT, SELF_EMPHASIS, SEMANTIC
-from twinlens.views.kinds import has, variants
+from twinlens.ffn.names import LATENT, SELF_EMPHASIS, SEMANTIC
+from twinlens.tables.kinds import has, variants
 from twinlens.views.rows import prepared
 from twinlens.views.worded import NUMBERS, worded
 from twinlens.views.wording import printable

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from twinlens.tables.kinds import has, kind_of
 from twinlens.views import wording
-from twinlens.views.kinds import has, kind_of
 
 SIGNED, PRECISE, WHOLE = "{:+.2f}".format, "{:.3g}".format, "{:,.0f}".format
 # Column: its head, and how a cell is written. Those that a table has are shown, in this order.

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
+from twinlens.decoder.lens import decoder_lens
 from twinlens.errors import TwinlensError
-from twinlens.lenses.decoder.lens import decoder_lens
-from twinlens.lenses.ffn.lens import ffn_lens
+from twinlens.ffn.lens import ffn_lens
 from twinlens.models.devices import choose_device
 from twinlens.models.logic_transformer import END, PAD, START, VOCABULARY, build_tokenizer
 from twinlens.pipeline.doctor.findings import Finding, finding

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.prompts.query import Query
-from twinlens.lenses.ffn.running import Budget, run_queries
-from twinlens.lenses.ffn.stage_names import MAIN_STAGES
-from twinlens.lenses.ffn.trials import LAST, Ablated, Trials
-from twinlens.lenses.ffn.units import critical_count
+from twinlens.ffn.names import MAIN_STAGES
+from twinlens.ffn.units import critical_count
+from twinlens.lm.planning import Budget, run_queries
+from twinlens.lm.query import Query
+from twinlens.lm.self_check import checked_anatomy
+from twinlens.lm.trials import LAST, Ablated, Trials
 from twinlens.studies.ffn.queries import item_queries
 from twinlens.studies.ffn.variants import CRITICAL, MATCHED, RANDOM_UNITS
 

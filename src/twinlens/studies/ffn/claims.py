@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from twinlens.lenses.ffn.stage_names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
+from twinlens.ffn.names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import difference, mean_draws, ratio, sum_draws
 from twinlens.studies.ffn.tables import KEY, Results
 from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, RANDOM_KEYS, SHUFFLED

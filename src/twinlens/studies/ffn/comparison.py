@@ -12,21 +12,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.faithfulness import (
+from twinlens.ffn.faithfulness import (
     erased,
     erasing,
     push_carried,
     push_lost,
     token_subspace,
 )
-from twinlens.lenses.ffn.parts.anatomy import Anatomy
-from twinlens.lenses.ffn.prompts.query import Query
-from twinlens.lenses.ffn.prompts.tokens import speller
-from twinlens.lenses.ffn.reading import Erasure, LogitLens, Span, read
-from twinlens.lenses.ffn.running import Budget, run_queries
-from twinlens.lenses.ffn.trials import Trials
-from twinlens.lenses.ffn.units import Units, critical_count
+from twinlens.ffn.readings import Erasure, LogitLens, Span, read
+from twinlens.ffn.units import Units, critical_count
+from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.planning import Budget, run_queries
+from twinlens.lm.query import Query
+from twinlens.lm.self_check import checked_anatomy
+from twinlens.lm.tokens import speller
+from twinlens.lm.trials import Trials
 from twinlens.studies.ffn.queries import item_queries
 from twinlens.studies.ffn.readings import ITEMS_AT_ONCE
 from twinlens.studies.ffn.stored import StoredItems

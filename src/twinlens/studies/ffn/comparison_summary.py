@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from twinlens.lenses.ffn.stage_names import SELF_EMPHASIS, SEMANTIC
+from twinlens.ffn.names import SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import ESTIMATE, difference, interval, mean_draws, ratio, sum_draws
 from twinlens.studies.ffn.variants import (
     EFFECT,

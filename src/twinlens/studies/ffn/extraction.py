@@ -7,24 +7,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinlens.lenses.ffn.answers import finish_answers
-from twinlens.lenses.ffn.batch import Batch
-from twinlens.lenses.ffn.checks import checked_anatomy
-from twinlens.lenses.ffn.contributions import (
+from twinlens.ffn.units import (
     Directions,
+    FfnState,
     along,
+    critical_count,
     directions_of,
     layer_contributions,
     next_token_logits,
     targets_of,
 )
-from twinlens.lenses.ffn.parts.anatomy import Anatomy
-from twinlens.lenses.ffn.parts.unembedding import Unembedding
-from twinlens.lenses.ffn.prompts.query import Query
-from twinlens.lenses.ffn.prompts.tokens import decode, speller
-from twinlens.lenses.ffn.recording import Record, record
-from twinlens.lenses.ffn.running import Budget, run_queries
-from twinlens.lenses.ffn.units import FfnState, critical_count
+from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.answers import finish_answers
+from twinlens.lm.passes import Batch, Record, record
+from twinlens.lm.planning import Budget, run_queries
+from twinlens.lm.query import Query
+from twinlens.lm.self_check import checked_anatomy
+from twinlens.lm.tokens import decode, speller
+from twinlens.lm.unembedding import Unembedding
 from twinlens.studies.ffn.queries import item_queries
 
 

@@ -11,7 +11,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from twinlens.lenses.ffn.stage_names import MAIN_STAGES, STAGES
+from twinlens.ffn.names import MAIN_STAGES, STAGES
 from twinlens.studies.ffn.variants import (
     BASELINES,
     COMPARED,

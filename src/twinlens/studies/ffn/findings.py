@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import pandas as pd
 
-from twinlens.lenses.ffn.stage_names import MAIN_STAGES, SEMANTIC
+from twinlens.ffn.names import MAIN_STAGES, SEMANTIC
 from twinlens.studies.ffn.variants import (
     CRITICAL,
     DOUBLE_K,

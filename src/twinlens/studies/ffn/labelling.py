@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from twinlens.lenses.ffn.stages import Lexicon, stage_of
+from twinlens.ffn.stages import Lexicon, stage_of
 from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS, SHUFFLED
 
 VOTES_TRIED = 1, 2, 3

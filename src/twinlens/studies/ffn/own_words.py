@@ -7,7 +7,7 @@ import pandas as pd
 import regex
 
 from twinlens.errors import warn
-from twinlens.io.inputs import read_columns
+from twinlens.tables.reading import read_columns
 from twinlens.text.folding import fold
 
 BLANK = regex.compile(r"_{2,}|…|\.{3}")

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.lenses.ffn.prompts.query import OWN_CHOICE, Query
-from twinlens.lenses.ffn.prompts.tokens import Chat, encode
+from twinlens.lm.query import OWN_CHOICE, Query
+from twinlens.lm.tokens import Chat, encode
 
 CHAT_REQUEST = "Complete the last line."
 

@@ -7,12 +7,20 @@ import pandas as pd
 import torch
 
 from twinlens.errors import warn
-from twinlens.lenses.ffn.choices import KEYS
-from twinlens.lenses.ffn.parts.anatomy import Anatomy
-from twinlens.lenses.ffn.prompts.tokens import speller
-from twinlens.lenses.ffn.reading import Erasure, LogitLens, Reading, Span, best_tokens, vectors_of
-from twinlens.lenses.ffn.subspaces import key_basis, subspace_similarity
-from twinlens.lenses.ffn.units import Units, critical_count
+from twinlens.ffn.names import KEYS
+from twinlens.ffn.readings import (
+    Erasure,
+    LogitLens,
+    Reading,
+    Span,
+    best_tokens,
+    key_basis,
+    subspace_similarity,
+    vectors_of,
+)
+from twinlens.ffn.units import Units, critical_count
+from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.tokens import speller
 from twinlens.studies.ffn.stored import StoredItems
 from twinlens.studies.ffn.variants import (
     DOUBLE_K,

@@ -7,9 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from twinlens.lenses.ffn.contributions import directions_of
-from twinlens.lenses.ffn.parts.anatomy import Anatomy
-from twinlens.lenses.ffn.units import FfnState, Units
+from twinlens.ffn.units import FfnState, Units, directions_of
+from twinlens.lm.anatomy import Anatomy
 
 
 class StoredItems:

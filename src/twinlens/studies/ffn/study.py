@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from twinlens.datasets.catalog import LEXICON_LANGUAGES
 from twinlens.errors import TwinlensError, warn
-from twinlens.lenses.ffn.choices import KEYS
+from twinlens.ffn.names import KEYS
 from twinlens.studies.ffn.own_words import check_own_words
 from twinlens.studies.settings import (
     Language,

@@ -5,8 +5,7 @@ from dataclasses import fields
 
 import pandas as pd
 
-from twinlens.io.tables import stack_frames
-from twinlens.lenses.ffn.stage_names import STAGES
+from twinlens.ffn.names import STAGES
 from twinlens.metrics.bootstrap import ESTIMATE, interval, mean_draws, means, median_draws, shares
 from twinlens.studies.examples import sample_examples
 from twinlens.studies.ffn import claims
@@ -16,6 +15,7 @@ from twinlens.studies.ffn.tables import KEY, Results, split_results
 from twinlens.studies.ffn.uncertainty import uncertainty
 from twinlens.studies.ffn.variants import BASELINES, LENS
 from twinlens.studies.quantities import claims_table
+from twinlens.tables.storing import stack_frames
 
 HARMS = ["flipped", "probability_drop", "perplexity_rise", "log_perplexity_rise"]
 HARMS += ["logit_drop", "direct_logit", "layers"]

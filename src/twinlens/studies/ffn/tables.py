@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from twinlens.lenses.ffn.stage_names import SEMANTIC, STAGES
+from twinlens.ffn.names import SEMANTIC, STAGES
 from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS
 
 KEY = ["dataset", "item"]

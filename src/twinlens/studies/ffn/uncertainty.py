@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from twinlens.metrics.auroc import auroc_draws
-from twinlens.metrics.bootstrap import difference, interval
+from twinlens.metrics.bootstrap import auroc_draws, difference, interval
 from twinlens.studies.quantities import Quantity, quantity
 
 LAMBDAS = 0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5

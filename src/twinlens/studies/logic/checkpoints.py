@@ -11,7 +11,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from twinlens.io.files import atomic
+from twinlens.files import atomic
 
 STATE = "state.safetensors"
 

@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from twinlens.lenses.decoder.generate import generate
-from twinlens.lenses.decoder.lens import decoder_lens
-from twinlens.lenses.decoder.settings import generation_settings
+from twinlens.decoder.generate import generate
+from twinlens.decoder.lens import decoder_lens
+from twinlens.decoder.settings import generation_settings
 from twinlens.models.logic_transformer import START
 from twinlens.text.formulas import LONGEST_OUTPUT
 

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from twinlens.errors import TwinlensError
-from twinlens.io.progress import progress_bar
 from twinlens.models.logic_transformer import (
     END,
     PAD,
@@ -21,6 +20,7 @@ from twinlens.models.logic_transformer import (
     LogicConfig,
     LogicTransformer,
 )
+from twinlens.progress import progress_bar
 from twinlens.studies.logic.checkpoints import TrainingState
 from twinlens.studies.logic.optimizers import build_optimizers, rate_factor
 from twinlens.text.formulas import LONGEST_FORMULA, LONGEST_OUTPUT

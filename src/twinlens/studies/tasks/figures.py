@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from twinlens.studies.depth_figures import draw_depth
-from twinlens.views.kinds import at_depth
+from twinlens.tables.kinds import at_depth
 from twinlens.views.panels import facets, lines
 from twinlens.views.saving import Figures, Tables
 

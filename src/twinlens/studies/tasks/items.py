@@ -6,11 +6,11 @@ from string import Formatter
 
 import pandas as pd
 
+from twinlens.arguments import cell_text
 from twinlens.errors import TwinlensError, warn
-from twinlens.io.arguments import cell_text
-from twinlens.io.headers import find_column, is_blank, missing_columns
-from twinlens.io.inputs import clip_path, place_in, read_columns, read_rows
 from twinlens.studies.fitting import unseen
+from twinlens.tables.headers import find_column, is_blank, missing_columns
+from twinlens.tables.reading import clip_path, place_in, read_columns, read_rows
 from twinlens.text.languages import language_code
 
 MOST_ITEMS = 200_000

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from twinlens.io.tables import stack_frames
 from twinlens.metrics.bootstrap import ESTIMATE, means
 from twinlens.metrics.scoring import estimates, place_columns
 from twinlens.studies.depth import CURVE, depth_tables
@@ -11,6 +10,7 @@ from twinlens.studies.fitting import fits_table
 from twinlens.studies.quantities import claims_table
 from twinlens.studies.tasks.differences import differences
 from twinlens.studies.tasks.kinds import FFN_LENS, FIRST_TOKEN, LOGIT_LENS
+from twinlens.tables.storing import stack_frames
 
 # Graded measures, which move before the output does.
 SIGNALS = ["reference_logprob", "probability", "contribution", "centred_contribution"]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from twinlens.datasets.archives import member, members
 from twinlens.datasets.flores import file_name, read_flores
-from twinlens.io.inputs import read_columns
+from twinlens.tables.reading import read_columns
 
 EXAMPLE_WORDS = 8, 25
 

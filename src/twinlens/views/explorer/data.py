@@ -10,8 +10,8 @@ import pandas as pd
 import seaborn as sns
 from jinja2.utils import htmlsafe_json_dumps
 
+from twinlens.tables.kinds import has, in_depth_order, variants
 from twinlens.views.colours import STAGE_COLOURS
-from twinlens.views.kinds import has, in_depth_order, variants
 from twinlens.views.wording import short_names
 
 COLUMNS = (

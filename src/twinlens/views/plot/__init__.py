@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from twinlens.views.kinds import kind_of, variants
+from twinlens.tables.kinds import kind_of, variants
 from twinlens.views.plot.ablation import draw_ablation
 from twinlens.views.plot.chain import draw_chain
 from twinlens.views.plot.curves import draw_means, draw_scores

@@ -6,8 +6,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from twinlens.tables.kinds import has
 from twinlens.views import wording
-from twinlens.views.kinds import has
 from twinlens.views.panels import one_legend, titled_figure
 from twinlens.views.theme import drawable
 

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from twinlens.views.kinds import at_depth, has, top_outputs
+from twinlens.tables.kinds import at_depth, has, top_outputs
 from twinlens.views.panels import facets, lines
 
 MEASURES = {

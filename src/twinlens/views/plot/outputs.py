@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
+from twinlens.tables.kinds import has, in_depth_order, top_outputs
 from twinlens.views import wording
-from twinlens.views.kinds import has, in_depth_order, top_outputs
 from twinlens.views.panels import MARKERS, one_legend, titled_figure
 from twinlens.views.plot.grid import CHARACTER_WIDTH, FONT_SIZE, strips
 from twinlens.views.text_tables import wrapped

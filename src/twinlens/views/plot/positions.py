@@ -7,8 +7,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
+from twinlens.tables.kinds import has
 from twinlens.views import wording
-from twinlens.views.kinds import has
 from twinlens.views.panels import titled_figure
 from twinlens.views.plot.grid import LINE_HEIGHT, cut, strips, text_grid
 from twinlens.views.theme import drawable

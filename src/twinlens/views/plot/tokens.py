@@ -11,9 +11,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import PercentFormatter
 
+from twinlens.tables.kinds import has
 from twinlens.views import wording
 from twinlens.views.colours import GREEN, STAGE_COLOURS
-from twinlens.views.kinds import has
 from twinlens.views.panels import one_legend, titled_figure
 from twinlens.views.plot.grid import LINE_HEIGHT, strips, text_grid
 from twinlens.views.plot.positions import draw_positions

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from twinlens.io.tables import read_table
+from twinlens.tables.storing import read_table
 from twinlens.views.explorer.data import explorer_data
 from twinlens.views.pages import data_url, render
 from twinlens.views.report.claims import claim_views

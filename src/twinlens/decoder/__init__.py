@@ -1,0 +1,1 @@
+"""The DecoderLens. It starts at `lens.decoder_lens`."""

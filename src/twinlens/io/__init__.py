@@ -1,1 +1,0 @@
-"""Users' files and audio in, and tables out."""

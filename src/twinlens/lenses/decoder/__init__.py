@@ -1,1 +1,0 @@
-"""The DecoderLens, for encoder-decoder models."""

@@ -1,1 +1,0 @@
-"""A model's parts under one set of names, whatever its family."""

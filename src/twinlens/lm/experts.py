@@ -1,0 +1,209 @@
+"""The stacked weights of a layer's experts, in one layout whatever the family's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinlens.lm.ffns import NO_EXPERT, Activity, DenseFfn, Keys
+from twinlens.models.copying import private_copy
+from twinlens.models.sites import Positions, Site, Visit, visiting
+from twinlens.models.weights import parameter_of
+
+
+class ExpertWeights:
+    """Matrices are (experts, units, width). gpt-oss stores them transposed, with biases."""
+
+    def __init__(self, experts: Any) -> None:
+        self._experts = experts
+        bare = getattr(experts, "get_base_layer", lambda: experts)()  # inside any adapter
+        self._bare = private_copy(bare, keep_hooks=False)
+        self._is_gpt_oss = hasattr(bare, "gate_up_proj_bias")
+        self.count = bare.down_proj.shape[0]
+        self.size = bare.down_proj.shape[1 if self._is_gpt_oss else 2]
+
+    def input_side(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The gate's and up's matrices, then their (experts, units) biases."""
+        fused = parameter_of(self._experts, "gate_up_proj")
+        if self._is_gpt_oss:  # gate and up alternate
+            bias = self._bare.gate_up_proj_bias
+            return fused.mT[:, ::2], fused.mT[:, 1::2], bias[:, ::2], bias[:, 1::2]
+        gate, up = fused.chunk(2, 1)
+        no_bias = fused.new_zeros(self.count, self.size)
+        return gate, up, no_bias, no_bias
+
+    def values(self) -> Tensor:
+        down = parameter_of(self._experts, "down_proj")
+        return down if self._is_gpt_oss else down.mT
+
+    def output_bias(self) -> Tensor:
+        """(experts, width)."""
+        if self._is_gpt_oss:
+            return self._bare.down_proj_bias
+        return torch.zeros(self._bare.down_proj.shape[:2], device=self._bare.down_proj.device)
+
+    def activate(self, gate: Tensor, up: Tensor) -> Tensor:
+        if self._is_gpt_oss:  # both are clipped
+            limit = self._bare.limit
+            gate, up = gate.clamp_max(limit), up.clamp(-limit, limit)
+            return gate * (self._bare.alpha * gate).sigmoid() * (up + 1)
+        return self._bare.act_fn(gate) * up
+
+
+class RoutedExperts:
+    """An `Ffn`. `block` holds the router and the experts, of which a token uses `experts_used`."""
+
+    def __init__(self, block: Any, experts: Any, experts_used: int) -> None:
+        self._block = block
+        self._weights = ExpertWeights(experts)
+        self._count, self._size = self._weights.count, self._weights.size
+        self.units = self._count * self._size
+        self.active_units = experts_used * self._size
+        names = "inputs", "experts", "router_weights"
+        self.sites = {name: Site(experts, "input", index) for index, name in enumerate(names)}
+
+    def activity(self, seen: dict[str, Tensor]) -> Activity:
+        inputs = seen["inputs"]
+        routing = inputs.new_zeros(len(inputs), self._count)
+        routing.scatter_(1, seen["experts"].long(), seen["router_weights"])
+        router_weights = routing.repeat_interleave(self._size, 1)
+        gate, up, gate_bias, up_bias = self._weights.input_side()
+        activations = torch.zeros_like(router_weights)
+        for expert, rows, units in self._in_use(router_weights):
+            gated = inputs[rows] @ gate[expert].float().T + gate_bias[expert]
+            raised = inputs[rows] @ up[expert].float().T + up_bias[expert]
+            activations[rows, units] = self._weights.activate(gated, raised)
+        return Activity(activations * router_weights, router_weights)
+
+    def run(self, inputs: Tensor) -> Activity:
+        return self.activity(replayed(self._block, self.sites, inputs))
+
+    def output(self, activity: Activity) -> Tensor:
+        routing = activity.router_weights[:, :: self._size]
+        return self._sum_of_values(activity) + routing @ self._weights.output_bias().float()
+
+    def keys(self, units: Tensor) -> Keys:
+        expert, index = self.expert_and_index(units.cpu())
+        gate, up, gate_bias, up_bias = (
+            part.detach()[expert, index].float() for part in self._weights.input_side()
+        )
+        return Keys(gate, up, gate_bias, up_bias, self._weights.activate)
+
+    def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
+        values = self._weights.values()
+        products = torch.zeros_like(activity.activations)
+        for expert, rows, units in self._in_use(activity.router_weights):
+            products[rows, units] = directions[rows] @ values[expert].float().T
+        return products
+
+    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
+        """The experts run as one operation, so the units' write is taken from its result."""
+        seen: dict[str, Tensor] = {}
+
+        def take_out(output: Tensor) -> Tensor:
+            whole = self.activity(seen)
+            ablated = whole.activations * chosen.to(output.device)
+            write = self._sum_of_values(Activity(ablated, whole.router_weights))
+            return positions.changed(output, lambda own: own - write)
+
+        result = Site(self.sites["inputs"].module, "output", before_hooks=True)
+        return [*positions.recorders(self.sites, seen), (result, take_out)]
+
+    def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        return units // self._size, units % self._size
+
+    def unit_number(self, expert: int, index: int) -> int | None:
+        exists = 0 <= expert < self._count and 0 <= index < self._size
+        return expert * self._size + index if exists else None
+
+    def _sum_of_values(self, activity: Activity) -> Tensor:
+        values = self._weights.values()
+        total = activity.activations.new_zeros(len(activity.activations), values.shape[-1])
+        for expert, rows, units in self._in_use(activity.router_weights):
+            total[rows] += activity.activations[rows, units] @ values[expert].float()
+        return total
+
+    def _in_use(self, router_weights: Tensor) -> Iterator[tuple[int, Tensor, slice]]:
+        """Each expert that some position uses, with those positions and the expert's units."""
+        used = router_weights[:, :: self._size] != 0
+        for expert in used.any(0).nonzero()[:, 0].tolist():
+            first = expert * self._size
+            yield expert, used[:, expert].nonzero()[:, 0], slice(first, first + self._size)
+
+
+class WithSharedExpert:
+    """An `Ffn`: routed experts, then one that every token uses, behind a sigmoid gate."""
+
+    def __init__(self, block: Any, routed: RoutedExperts) -> None:
+        shared = block.shared_expert
+        self._block, self._routed = block, routed
+        self._shared = DenseFfn(shared.gate_proj, shared.up_proj, shared.act_fn, shared.down_proj)
+        self.units = routed.units + self._shared.units
+        self.active_units = routed.active_units + self._shared.units
+        gate = Site(block.shared_expert_gate, "output")
+        self.sites = routed.sites | self._shared.sites | {"shared_gate": gate}
+
+    def activity(self, seen: dict[str, Tensor]) -> Activity:
+        routed = self._routed.activity(seen)
+        weights = seen["shared_gate"].sigmoid().expand_as(seen["activations"])
+        return Activity(
+            torch.cat([routed.activations, seen["activations"] * weights], 1),
+            torch.cat([routed.router_weights, weights], 1),
+        )
+
+    def run(self, inputs: Tensor) -> Activity:
+        seen = replayed(self._block, self.sites, inputs)
+        return self.activity(seen | {"activations": self._shared.run(inputs).activations})
+
+    def output(self, activity: Activity) -> Tensor:
+        routed, shared = self._split(activity)
+        return self._routed.output(routed) + self._shared.output(shared)
+
+    def keys(self, units: Tensor) -> Keys:
+        first = self._routed.units
+        routed = self._routed.keys(units.clamp_max(first - 1))
+        shared = self._shared.keys((units - first).clamp_min(0))
+        is_shared = (units >= first).to(routed.gate.device)
+        return Keys(
+            shared.gate.where(is_shared[..., None], routed.gate),
+            shared.up.where(is_shared[..., None], routed.up),
+            shared.gate_bias.where(is_shared, routed.gate_bias),
+            shared.up_bias.where(is_shared, routed.up_bias),
+            routed.activate,
+        )
+
+    def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
+        routed, shared = self._split(activity)
+        of_routed = self._routed.value_products(routed, directions)
+        return torch.cat([of_routed, self._shared.value_products(shared, directions)], 1)
+
+    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
+        routed, shared = chosen.tensor_split([self._routed.units], 1)
+        return self._routed.zeroing(positions, routed) + self._shared.zeroing(positions, shared)
+
+    def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        expert, index = self._routed.expert_and_index(units)
+        is_routed = units < self._routed.units
+        shared_index = units - self._routed.units
+        return expert.where(is_routed, NO_EXPERT), index.where(is_routed, shared_index)
+
+    def unit_number(self, expert: int, index: int) -> int | None:
+        if self._shared.unit_number(expert, index) is None:
+            return self._routed.unit_number(expert, index)
+        return self._routed.units + index
+
+    def _split(self, activity: Activity) -> tuple[Activity, Activity]:
+        activations = activity.activations.tensor_split([self._routed.units], 1)
+        weights = activity.router_weights.tensor_split([self._routed.units], 1)
+        return Activity(activations[0], weights[0]), Activity(activations[1], weights[1])
+
+
+def replayed(block: Any, sites: dict[str, Site], inputs: Tensor) -> dict[str, Tensor]:
+    """What the sites see when the block runs on these inputs. Each family routes in its own way."""
+    seen: dict[str, Tensor] = {}
+    each_row = Positions(len(inputs), torch.arange(len(inputs)), torch.tensor(-1))
+    like = next(weight for weight in block.parameters() if weight.is_floating_point())
+    with visiting(each_row.recorders(sites, seen)):
+        block(inputs[:, None].to(like.device, like.dtype))
+    return seen

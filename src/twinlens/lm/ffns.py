@@ -1,0 +1,132 @@
+"""What the lens asks of an FFN. How its weights are stored is that FFN's own business."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from twinlens.models.copying import private_copy
+from twinlens.models.sites import Positions, Site, Visit
+from twinlens.models.weights import bias_of, shape_of, weight_of
+
+NO_EXPERT = -1  # for the units of a shared expert, and of a dense layer among sparse ones
+
+
+@dataclass(frozen=True)
+class Activity:
+    """An FFN at work on some tokens. Both are (positions, units)."""
+
+    activations: Tensor  # α, which takes in the router's weight
+    router_weights: Tensor  # 1 in a dense FFN, and 0 where the unit's expert is not used
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The input side of k units, in float32. In an ungated FFN, `up` is `gate`."""
+
+    gate: Tensor  # (positions, k, width)
+    up: Tensor
+    gate_bias: Tensor  # (positions, k)
+    up_bias: Tensor
+    activate: Callable[[Tensor, Tensor], Tensor]  # from the gate's and up's outputs
+
+    def activations(self, inputs: Tensor) -> Tensor:
+        """(positions, width) normed inputs -> (positions, k), before any router's weight."""
+        gate = (self.gate @ inputs[..., None])[..., 0] + self.gate_bias
+        up = (self.up @ inputs[..., None])[..., 0] + self.up_bias
+        return self.activate(gate, up)
+
+
+class Ffn(Protocol):
+    """Units are numbered through the whole FFN, one expert after another."""
+
+    units: int
+    active_units: int  # for one token
+    sites: dict[str, Site]  # what `activity` needs from a forward pass
+
+    def activity(self, seen: dict[str, Tensor]) -> Activity:
+        """From what was recorded at `sites`."""
+
+    def run(self, inputs: Tensor) -> Activity:
+        """From (positions, width) normed inputs and the weights alone."""
+
+    def output(self, activity: Activity) -> Tensor:
+        """(positions, width): Σ α_m v_m, and the bias."""
+
+    def keys(self, units: Tensor) -> Keys:
+        """Of (positions, k) units."""
+
+    def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
+        """(positions, units): ⟨v_m, direction⟩ for every unit in use."""
+
+    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
+        """Visits that ablate the units that are True in (positions, units)."""
+
+    def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        """Each unit's expert, and its index within that expert."""
+
+    def unit_number(self, expert: int, index: int) -> int | None:
+        """The reverse of `expert_and_index`. None if there is no such unit."""
+
+
+class DenseFfn:
+    """An `Ffn`. It keeps no matrix, so a quantised model is dequantised a layer at a time."""
+
+    def __init__(
+        self, gate: nn.Module, up: nn.Module, activation: nn.Module, down: nn.Module
+    ) -> None:
+        self._gate, self._up, self._down = gate, up, down
+        self._activation = private_copy(activation, keep_hooks=False)
+        self.units = self.active_units = shape_of(down)[1]
+        is_fused = shape_of(gate)[0] == 2 * self.units
+        self._is_gated = is_fused or gate is not up
+        self.sites = {"activations": Site(down, "input")}
+
+    def activity(self, seen: dict[str, Tensor]) -> Activity:
+        activations = seen["activations"]
+        return Activity(activations, activations.new_ones(()).expand_as(activations))
+
+    def run(self, inputs: Tensor) -> Activity:
+        gate, up, gate_bias, up_bias = (part.float() for part in self._input_side())
+        inputs = inputs.to(gate.device)
+        activations = self._activate(inputs @ gate.T + gate_bias, inputs @ up.T + up_bias)
+        return self.activity({"activations": activations})
+
+    def output(self, activity: Activity) -> Tensor:
+        return activity.activations @ weight_of(self._down).float().T + bias_of(self._down)
+
+    def keys(self, units: Tensor) -> Keys:
+        gate, up, gate_bias, up_bias = (
+            part.detach()[units.to(part.device)].float() for part in self._input_side()
+        )
+        return Keys(gate, up, gate_bias, up_bias, self._activate)
+
+    def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
+        return directions @ weight_of(self._down).float()
+
+    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
+        def zero(activations: Tensor) -> Tensor:
+            mask = chosen.to(activations.device)
+            return positions.changed(activations, lambda own: own.masked_fill(mask, 0))
+
+        return [(self.sites["activations"], zero)]
+
+    def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.full_like(units, NO_EXPERT), units
+
+    def unit_number(self, expert: int, index: int) -> int | None:
+        return index if expert == NO_EXPERT and 0 <= index < self.units else None
+
+    def _activate(self, gate: Tensor, up: Tensor) -> Tensor:
+        return self._activation(gate) * up if self._is_gated else self._activation(gate)
+
+    def _input_side(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The gate's and up's matrices, then their biases. A fused layer has the gate first."""
+        gate, gate_bias = weight_of(self._gate), bias_of(self._gate)
+        up, up_bias = gate, gate_bias
+        if self._up is not self._gate:
+            up, up_bias = weight_of(self._up), bias_of(self._up)
+        first, last = slice(self.units), slice(-self.units, None)
+        return gate[first], up[last], gate_bias[first], up_bias[last]

@@ -1,0 +1,134 @@
+"""A lens table says how it was made, in `DataFrame.attrs`, so that it can be shown on its own."""
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from typing import Any
+
+import pandas as pd
+
+from twinlens.arguments import is_many, plain
+from twinlens.tables.forms import is_chat
+from twinlens.tables.inputs import Inputs
+
+# A column that only one lens gives, for tables that have lost their description.
+LENS_OF_COLUMN = {
+    "share": "ffn_chain",
+    "logit_after": "ablate",
+    "contribution": "ffn_lens",
+    "rank": "logit_lens",
+    "output": "decoder_lens",
+    "score": "score",
+}
+
+INPUT_COLUMNS = ("input", "prompt", "text", "path")
+
+
+class _SharedList(list):
+    """pandas deep-copies `attrs` in every operation, which is slow with a value for each input."""
+
+    def __deepcopy__(self, memo: dict) -> "_SharedList":
+        return self
+
+
+def described(
+    table: pd.DataFrame,
+    *,
+    lens: str,
+    model: str,
+    revision: str | None,
+    settings: Mapping[str, Any],
+    inputs: Inputs | Sequence[Any],
+    **more: Any,
+) -> pd.DataFrame:
+    """`lens` names the call that made the table, and `settings` holds its defaults too."""
+    given = inputs.items if isinstance(inputs, Inputs) else inputs
+    about: dict[str, Any] = {"lens": lens, "model": model, "revision": revision}
+    about["settings"] = settings
+    about["inputs"] = [_stored_input(one, item) for item, one in enumerate(given)]
+    table.attrs |= as_attrs(about | more)
+    return table
+
+
+def description_of(table: pd.DataFrame) -> dict[str, Any]:
+    """What is known of a table, from its `attrs` or else from its columns.
+
+    The keys lens, model, revision, settings, inputs and target_text are always there. `inputs`
+    maps each item to its text, chat or clip's name, and `target_text` each token id to its text.
+    """
+    lens = next((name for column, name in LENS_OF_COLUMN.items() if column in table), None)
+    about = {"lens": lens, "model": None, "revision": None, "settings": {}} | table.attrs
+    stored = table.attrs.get("inputs") or []
+    inputs = {item: given for item, given in enumerate(stored) if given is not None}
+    for column in INPUT_COLUMNS:
+        inputs = _pairs(table, "item", column) | inputs
+    spelled = {int(token): text for token, text in table.attrs.get("target_text", {}).items()}
+    spelled = _pairs(table, "target", "target_text") | spelled
+    return about | {"inputs": inputs, "target_text": spelled}
+
+
+def by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each model's rows, with that model's description. One entry without a `model` column."""
+    if "model" not in table:
+        return {table.attrs.get("model") or "": table}
+    shared = {key: value for key, value in table.attrs.items() if key != "models"}
+    parts = {}
+    for name, rows in table.groupby("model", sort=False, observed=True, dropna=False):
+        rows.attrs = {"model": str(name)} | shared | table.attrs.get("models", {}).get(name, {})
+        parts[str(name)] = rows
+    return parts
+
+
+def shared_description(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
+    """What is true of all the tables."""
+    first, *others = (table.attrs for table in tables)
+    return {key: value for key, value in first.items() if all(o.get(key) == value for o in others)}
+
+
+def model_names(tables: Sequence[pd.DataFrame]) -> list[str] | None:
+    """Each table's model, with its revision if that tells them apart. None unless they differ."""
+    if any("model" in table or not table.attrs.get("model") for table in tables):
+        return None
+    names = [table.attrs["model"] for table in tables]
+    versions = [f"{table.attrs['model']}@{table.attrs.get('revision')}" for table in tables]
+    names = names if len(set(names)) == len(set(versions)) else versions
+    return names if len(set(names)) > 1 else None
+
+
+def as_attrs(about: Mapping[str, Any]) -> dict[str, Any]:
+    """A description in values that JSON holds, but for token ids as keys, which stay numbers."""
+    attrs = _storable(about)
+    if "target_text" in attrs:
+        attrs["target_text"] = {int(token): text for token, text in attrs["target_text"].items()}
+    if "models" in attrs and isinstance(attrs["models"], dict):
+        attrs["models"] = {name: as_attrs(part) for name, part in attrs["models"].items()}
+    return attrs
+
+
+def _pairs(table: pd.DataFrame, key: str, value: str) -> dict[Any, Any]:
+    if key not in table or value not in table:
+        return {}
+    rows = table[[key, value]].dropna().drop_duplicates(key)
+    return dict(zip(rows[key].tolist(), map(plain, rows[value]), strict=True))
+
+
+def _stored_input(given: Any, item: int) -> Any:
+    """Samples are too large to keep, so a clip that is no file gets a name."""
+    return given if isinstance(given, str | PathLike) or is_chat(given) else f"Clip {item}"
+
+
+def _storable(value: Any) -> Any:
+    if type(value) in (str, int, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _storable(inner) for key, inner in value.items()}
+    if is_many(value):
+        return _SharedList(map(_storable, value))
+    value = plain(value)
+    if (
+        value is None
+        or isinstance(value, int)
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
+        return value
+    return fspath(value) if isinstance(value, PathLike) else str(value).removeprefix("torch.")

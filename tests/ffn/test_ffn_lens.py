@@ -1,0 +1,199 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import plain_ffn
+import pytest
+import tiny
+import torch
+from ffn_cases import PROMPTS, assert_matches_plain, assert_rows_equal
+
+from twinlens import TwinlensError, TwinlensWarning, ffn_lens, load, logit_lens
+from twinlens.ffn.readings import orthonormal_basis, subspace_similarity
+from twinlens.lm.families import FAMILIES
+
+
+def test_every_family_has_a_test_model():
+    tested = {name.split("/")[0] for name in (*tiny.DECODERS, *tiny.PRE_NORM_ENCODER_DECODERS)}
+    assert tested | {"whisper"} == FAMILIES.keys()
+
+
+@pytest.mark.parametrize("name", tiny.DECODERS)
+def test_both_readings_of_a_batch_match_the_plain_lens_on_each_item_alone(name):
+    assert_matches_plain(tiny.decoder(name), PROMPTS)
+
+
+@pytest.mark.parametrize("name", tiny.DECODERS)
+def test_positions_a_contrast_and_the_logit_lens_match_the_plain_lens(name):
+    model, tokenizer = pair = tiny.decoder(name)
+    options = {"targets": 40, "positions": [3, -2]}
+    table = ffn_lens(pair, PROMPTS[:2], k=4, contrast=77, reading="erasure", **options)
+    logits = logit_lens(pair, PROMPTS[:2], **options)
+    assert table["position"].unique().tolist() == [3, 5, 11]
+    for (item, position), rows in table.groupby(["item", "position"]):
+        seen = plain_ffn.Pass(model, tokenizer(PROMPTS[item])["input_ids"], position)
+        expected = plain_ffn.ffn_lens(seen, 4, target=40, reading="erasure", contrast=77)
+        assert_rows_equal(rows, expected)
+        assert_rows_equal(logits.loc[rows.index], plain_ffn.logit_lens(seen, 40))
+        assert set(rows["token"]) == {PROMPTS[item][position - 1]}
+        own = seen.logits.softmax(0)[40].item()
+        assert logits.loc[rows.index[-1], "probability"] == pytest.approx(own, rel=2e-3)
+
+
+@pytest.mark.parametrize("keys", ["up", "both", "raw"])
+@pytest.mark.parametrize("name", ["llama", "phi3", "gpt2", "gpt_oss", "qwen2_moe"])
+def test_other_keys_and_centring(name, keys):
+    model, tokenizer = pair = tiny.decoder(name)
+    table = ffn_lens(pair, PROMPTS[1], k=4, keys=keys, targets=40, centre=True)
+    seen = plain_ffn.Pass(model, tokenizer(PROMPTS[1])["input_ids"])
+    assert_rows_equal(table, plain_ffn.ffn_lens(seen, 4, keys, target=40, centre=True))
+
+
+def test_the_logit_lens_ends_on_the_models_own_prediction():
+    model, tokenizer = pair = tiny.decoder("gemma2")
+    table = logit_lens(pair, PROMPTS[1], positions="all")
+    own = plain_ffn.logits_of(model, tokenizer(PROMPTS[1])["input_ids"]).softmax(1).max(1)
+    last = table[table["layer"] == 2]
+    assert last["target"].tolist() == own.indices.tolist()
+    assert last["probability"].tolist() == pytest.approx(own.values.tolist(), rel=1e-3)
+    assert set(last["rank"]) == {1}
+
+
+def test_columns_default_k_and_description():
+    table = ffn_lens(tiny.decoder("llama", hidden_size=256), "a")
+    released = ["item", "layer", "target", "contribution", "units", "token_ids", "tokens"]
+    added = ["scores", "unit_contributions", "centred_contribution", "attention_contribution"]
+    assert list(table) == [*released, *added, "target_text"]
+    assert table["layer"].tolist() == [0, 1, 2]
+    assert [len(table.loc[0, name]) for name in ("units", "tokens")] == [2, 5]
+    settings = table.attrs["settings"]
+    assert [settings[name] for name in ("k", "reading", "centre")] == [2, "span", False]
+    assert table.attrs["inputs"] == ["a"]
+
+
+def test_a_shift_of_all_logits_is_warned_of_and_centring_takes_it_out(recwarn):
+    model, tokenizer = tiny.decoder("llama")
+    before = ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True)
+    model.lm_head.weight.data += 3 * torch.linspace(-1, 1, 32)  # the same for every token
+    assert_rows_equal(
+        ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True), before[["units", "contribution"]]
+    )
+    ffn_lens((model, tokenizer), PROMPTS, centre=False)
+    assert not [w for w in recwarn if w.category is TwinlensWarning]
+    with pytest.warns(TwinlensWarning, match="shift of all logits"):
+        shifted = ffn_lens((model, tokenizer), PROMPTS)
+    assert shifted["centred_contribution"].tolist() == pytest.approx(
+        before["contribution"].tolist(), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keys": "up", "reading": "erasure"}, "keys has no effect"),
+        ({"encoder_layer": 1}, "encoder_layer: no effect"),
+        ({"min_votes": 2}, "no effect without source_words"),
+        ({"targets": " New"}, "Only the first token .* ' ' of ' New'"),
+    ],
+)
+def test_what_has_no_effect_is_named(options, message):
+    with pytest.warns(TwinlensWarning, match=message):
+        ffn_lens(tiny.decoder("llama"), "a", **options)
+
+
+def test_threads_that_share_a_model_get_the_tables_that_one_thread_gets():
+    pair = tiny.decoder("llama")
+    alone = [ffn_lens(pair, prompt, reading="erasure") for prompt in PROMPTS]
+    with ThreadPoolExecutor(4) as threads:
+        together = threads.map(
+            lambda prompt: ffn_lens(pair, prompt, reading="erasure"), PROMPTS * 3
+        )
+    for found, expected in zip(together, alone * 3, strict=True):
+        pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_loaded_pair_is_left_as_found():
+    model, tokenizer = tiny.decoder("llama")
+    model.train().model.norm.eval()
+    tokenizer.backend_tokenizer.enable_truncation(3)
+    before = copy.deepcopy(model.state_dict())
+    expected = ffn_lens(tiny.decoder("llama"), PROMPTS)
+    pd.testing.assert_frame_equal(ffn_lens((model, tokenizer), PROMPTS), expected)
+    ffn_lens((model, tokenizer), PROMPTS, dtype="bfloat16")
+    assert (model.training, model.model.norm.training, model.dtype) == (True, False, torch.float32)
+    assert tokenizer.backend_tokenizer.truncation["max_length"] == 3
+    assert all(torch.equal(before[name], values) for name, values in model.state_dict().items())
+    for module in model.modules():
+        assert not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def test_a_folder_gives_what_its_pair_gives(tmp_path):
+    pair = tiny.decoder("gemma3")
+    folder, expected = tiny.save(pair, tmp_path), ffn_lens(pair, PROMPTS)
+    pd.testing.assert_frame_equal(ffn_lens(folder, PROMPTS), expected)
+    pd.testing.assert_frame_equal(ffn_lens(load(folder), PROMPTS), expected)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (tiny.bert, "architecture is 'bert'"),
+        (lambda: tiny.decoder("bloom", slow_but_exact=True, pretraining_tp=2), "slow_but_exact="),
+        (lambda: tiny.decoder("opt", do_layer_norm_before=False), "not built like the rest"),
+        (lambda: tiny.encoder_decoder("bart"), "use the DecoderLens"),
+        (lambda: tiny.decoder("llama")[0], r"\(model, tokenizer\) pair"),
+    ],
+)
+def test_unsupported_models_are_refused(build, message):
+    with pytest.raises(TwinlensError, match=message):
+        ffn_lens(build(), "a")
+
+
+@pytest.mark.parametrize(
+    ("prompts", "options", "message"),
+    [
+        (["a", "x" * 200], {}, "Prompt 1 has 201 tokens, and this model takes at most 128"),
+        (["a", " "], {}, "Prompt 1 is empty"),
+        ([], {}, "no prompts"),
+        ("a", {"k": 0}, "k must be above zero"),
+        ("a", {"k": 500}, "have 128 units"),
+        ("a", {"keys": "gates"}, "Did you mean 'gate'"),
+        ("a", {"targets": [1, 2]}, "2 targets for 1 inputs"),
+        ("a", {"targets": 9999}, "id below 300"),
+        ("a", {"reading": "erase"}, "Did you mean 'erasure'"),
+        ("a", {"centre": "no"}, "centre must be True or False"),
+        ("a", {"targets": 5, "contrast": 5}, "the same token"),
+        ("a", {"targets": "bc", "contrast": "bcd"}, "one is the start of the other"),
+        ("ab", {"positions": [3]}, "has 3 tokens, so no position 3"),
+        ("ab", {"positions": "c"}, "does not hold 'c'"),
+        ("ab", {"positions": 1.5}, "positions must be token indices"),
+        ("ab", {"positions": [0], "source_words": "a"}, "not both"),
+        ([[{"role": "user", "content": "a"}]], {}, "no chat template"),
+        ("a", {"dtype": "float"}, "Did you mean"),
+        ("a", {"device": "cuda:99"}, "no such GPU"),
+    ],
+)
+def test_bad_input_is_named(prompts, options, message):
+    with pytest.raises(TwinlensError, match=message):
+        ffn_lens(tiny.decoder("gpt2"), prompts, **options)
+
+
+def test_dependent_keys_add_no_direction():
+    first, second = torch.randn(2, 16, generator=torch.Generator().manual_seed(0))
+    basis = orthonormal_basis(torch.stack([first, 2 * first, second, first - second])[None])
+    assert int(basis.any(1).sum()) == 2
+    assert subspace_similarity(
+        basis, orthonormal_basis(torch.stack([second, first])[None])
+    ) == pytest.approx(1)
+
+
+def test_similarity_is_the_mean_cosine_of_principal_angles():
+    axes = torch.eye(4)
+    tilted = torch.stack([axes[0], 0.6 * axes[1] + 0.8 * axes[2]])
+    assert subspace_similarity(axes[:2].T[None], tilted.T[None]) == pytest.approx(0.8)
+
+
+def test_stages_are_given_only_where_the_ffn_helps():
+    table = ffn_lens(tiny.decoder("llama"), PROMPTS, source_words="small")
+    assert (table["stage"].notna() == (table["contribution"] > 0)).all()
+    assert 0 < table["stage"].notna().sum() < len(table)
