@@ -1,46 +1,136 @@
-"""Which call made a table, and which of its rows belong side by side."""
+"""Each kind of table, declared once. A table stores its kind's name in the column `made_by`.
+
+A new kind is one declaration here and one file in `views/figures/`. The terminal, `show` and
+`plot` follow from those.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
 from twinlens.errors import TwinlensError
 
-# A table is known by its columns, since `attrs` do not survive a join. The first match counts.
-COLUMNS = {
-    "ffn_chain": {"item", "step", "layer", "kind", "source_layer", "source", "share", "tokens"},
-    "ablate": {"item", "logit_before", "logit_after", "probability_before", "probability_after"},
-    "ffn_lens": {"item", "layer", "tokens", "contribution"},
-    "logit_lens": {"item", "layer", "tokens", "probability"},
-    "decoder_lens": {"item", "layer", "output"},
-    "score": {"layer", "score", "low", "high"},
-}
-TITLES = {
-    "ffn_chain": "FFN chain",
-    "ablate": "Ablation",
-    "ffn_lens": "FFN Lens",
-    "logit_lens": "Logit lens",
-    "decoder_lens": "DecoderLens",
-    "score": "Score by layer",
-}
-# What tells two rows of one call's table apart.
-KEYS = ("item", "step", "layer", "site", "position")
-EDGE_KEYS = ("kind", "source_layer", "source", "source_position")
+
+@dataclass(frozen=True)
+class Kind:
+    """What is known of every table that one call makes. Columns are named apart by spaces."""
+
+    name: str
+    title: str
+    needs: str  # the columns that every such table has
+    keys: str  # those that tell two rows of one call apart
+    shown: str  # those that the terminal and pages list, in order, where a table has them
+    figure: str  # the file in `views/figures/` that draws it
+    words: str  # what a page says that the table means
+    also: str = ""  # any other columns that its views read
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns that are ours. Any other is the user's, and is never drawn."""
+        return set(f"{self.needs} {self.keys} {self.shown} {self.also} {SHARED}".split())
+
+
 # What tells two calls' rows apart, once their tables are joined.
-VARIANTS = ("table", "model", "dataset", "task", "reading", "lens", "encoder_layer")
+VARIANTS = "table model dataset task reading centred lens metric encoder_layer weights"
+SHARED = f"made_by input target target_text contrast contrast_text {VARIANTS}"
+DIRECT = (
+    "These are direct effects: what each layer writes straight to the logits at that same token. "
+    "To find what reaches the answer through later layers or other tokens, use trace or patch."
+)
+
+FFN_LENS = Kind(
+    name="ffn_lens",
+    title="FFN Lens",
+    needs="item layer tokens contribution",
+    keys="item position layer",
+    shown="position token layer contribution attention_contribution "
+    "cross_attention_contribution tokens experts stage",
+    also="scores units centred_contribution",
+    figure="tokens",
+    words="Each layer's critical units are the FFN units that raise the target most. "
+    f"The tokens are what those units respond to. {DIRECT}",
+)
+LOGIT_LENS = Kind(
+    name="logit_lens",
+    title="Logit lens",
+    needs="item layer tokens probability",
+    keys="item position layer",
+    shown="position token layer rank probability tokens",
+    figure="tokens",
+    words="What the model would predict if it stopped after each layer.",
+)
+DECODER_LENS = Kind(
+    name="decoder_lens",
+    title="DecoderLens",
+    needs="item layer output",
+    keys="item layer site",
+    shown="layer site reference_logprob output",
+    also="truncated looping language reference tuned_on unknown_input top_layer",
+    figure="outputs",
+    words="What the decoder writes when it is given each encoder layer. Layer 0 is the "
+    "embedding, and the model's own output comes from the top layer.",
+)
+ABLATE = Kind(
+    name="ablate",
+    title="Ablation",
+    needs="item logit_before logit_after probability_before probability_after",
+    keys="item",
+    shown="",
+    also="units_ablated rank_before rank_after prediction_token random_logit_after "
+    "random_probability_after random_rank_after random_prediction_token",
+    figure="ablation",
+    words="The chosen units were set to zero, and the model was run on. Zeroing as many random "
+    "units is the control. Rank 1 is the model's prediction.",
+)
+FFN_CHAIN = Kind(
+    name="ffn_chain",
+    title="FFN chain",
+    needs="item step layer kind source_layer source share tokens",
+    keys="item step layer kind source_layer source source_position expert",
+    shown="step layer kind source_layer expert source source_position share tokens",
+    figure="chain",
+    words="What drives one layer's critical units, split among the earlier units, the attention "
+    "heads and the embedding that wrote it. Each further step splits the input of what was just "
+    "found. Shares sum to 100%, and a negative share holds the units back.",
+)
+SCORE = Kind(
+    name="score",
+    title="Score by layer",
+    needs="layer score low high",
+    keys="layer site",
+    shown="layer site score low high count work_saved",
+    figure="scores",
+    words="The score of each layer's outputs against the references, with its 95% interval from "
+    "low to high. The top layer is the model's own.",
+)
+KINDS = {kind.name: kind for kind in (FFN_LENS, LOGIT_LENS, DECODER_LENS, ABLATE, FFN_CHAIN, SCORE)}
+OWN_COLUMNS = frozenset().union(*(kind.columns for kind in KINDS.values()))
 
 
-def kind_of(table: Any) -> str:
-    """The name of the call that makes such a table."""
+def kind_of(table: object) -> Kind:
+    """The kind that a table stores. One that stores none must have the columns of exactly one."""
     if not isinstance(table, pd.DataFrame):
         raise TwinlensError(f"Expected a table from a lens, not a {type(table).__name__}.")
-    for kind, needed in COLUMNS.items():
-        if needed <= set(table.columns):
-            return kind
-    nearest = min(COLUMNS, key=lambda kind: len(COLUMNS[kind] - set(table.columns)))
-    missing = ", ".join(sorted(COLUMNS[nearest] - set(table.columns)))
-    raise TwinlensError(f"This is no lens's table. As one from {nearest}, it lacks: {missing}.")
+    lacking = {name: set(kind.needs.split()) - set(table.columns) for name, kind in KINDS.items()}
+    fitting = [name for name in KINDS if not lacking[name]]
+    if has(table, "made_by"):
+        stored = list(table["made_by"].dropna().unique())
+    else:  # pandas hands `attrs` on to tables that are derived from ours, and are no longer ours
+        stored = [name for name in fitting if name == table.attrs.get("lens")]
+    if unknown := [name for name in stored if name not in KINDS]:
+        raise TwinlensError(f"A table made by {unknown[0]!r} is none of {', '.join(KINDS)}.")
+    if len({KINDS[name].figure for name in stored}) > 1:
+        raise TwinlensError(f"This table joins rows of {' and '.join(stored)}. Give one kind.")
+    if not stored and len(fitting) > 1:
+        raise TwinlensError(
+            f"This table could be from {' or '.join(fitting)}. Say which in a column `made_by`."
+        )
+    name = (stored or fitting or sorted(KINDS, key=lambda name: len(lacking[name])))[0]
+    if lacking[name]:
+        missing = ", ".join(sorted(lacking[name]))
+        raise TwinlensError(f"This is no lens's table. As one from {name}, it lacks: {missing}.")
+    return KINDS[name]
 
 
 def variants(rows: pd.DataFrame, apart: Sequence[str] = ()) -> pd.Series:
@@ -48,10 +138,8 @@ def variants(rows: pd.DataFrame, apart: Sequence[str] = ()) -> pd.Series:
 
     Columns in `apart` are shown some other way, and are left out of the name.
     """
-    is_chain = "share" in rows and "step" in rows
-    keys = [*KEYS, *apart, *EDGE_KEYS] if is_chain else [*KEYS, *apart]
-    keys = [key for key in keys if key in rows]
-    named = [name for name in VARIANTS if name in rows and name not in apart]
+    keys = [key for key in (*kind_of(rows).keys.split(), *apart) if key in rows]
+    named = [name for name in VARIANTS.split() if name in rows and name not in apart]
     named = [name for name in named if rows[name].nunique(dropna=False) > 1]
     if "table" in named and not rows.duplicated([*keys, "table"]).any():
         named = ["table"]  # the user's own name says it all

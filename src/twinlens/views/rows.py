@@ -10,7 +10,7 @@ from twinlens.errors import TwinlensError
 from twinlens.tables.columns import as_list
 from twinlens.tables.description import INPUT_COLUMNS, by_model, description_of
 from twinlens.tables.forms import is_chat
-from twinlens.tables.kinds import TITLES, has, kind_of
+from twinlens.tables.kinds import KINDS, has, kind_of
 from twinlens.views import wording
 
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
@@ -42,7 +42,7 @@ def title_of(tables: Tables, model: str | None = None) -> str:
     """The lens and the model, as far as all rows share them."""
     parts = list(_named(tables).values())
     lenses = {_lens_name(table) for table in parts}
-    kinds = dict.fromkeys(TITLES[kind_of(table)] for table in parts)
+    kinds = dict.fromkeys(kind_of(table).title for table in parts)
     title = lenses.pop() if len(lenses) == 1 else " and ".join(kinds)
     models = {name for table in parts for name in by_model(table)}
     model = model or (models.pop() if len(models) == 1 else None)
@@ -55,7 +55,7 @@ def _named(tables: Tables) -> dict[str, pd.DataFrame]:
         kind_of(tables)
         return {"": tables}
     parts = list(tables.values() if isinstance(tables, Mapping) else tables)
-    kinds = {kind_of(table).replace("logit_lens", "ffn_lens") for table in parts}
+    kinds = {kind_of(table).name.replace("logit_lens", "ffn_lens") for table in parts}
     if len(kinds) != 1:
         raise TwinlensError("Give one table, or several of one kind to draw side by side.")
     if isinstance(tables, Mapping):
@@ -69,22 +69,22 @@ def _named(tables: Tables) -> dict[str, pd.DataFrame]:
 
 
 def _lens_name(table: pd.DataFrame) -> str:
-    kind, settings = kind_of(table), table.attrs.get("settings") or {}
+    kind, settings = kind_of(table).name, table.attrs.get("settings") or {}
     if kind == "ffn_lens" and settings.get("reading") and "reading" not in table:
-        return f"{TITLES[kind]}, {settings['reading']} reading"
+        return f"{KINDS[kind].title}, {settings['reading']} reading"
     if kind == "decoder_lens" and settings.get("tuned") and "lens" not in table:
-        return f"Tuned {TITLES[kind]}"
+        return f"Tuned {KINDS[kind].title}"
     if kind == "score" and isinstance(settings.get("metric"), str):
         return f"Score ({settings['metric']}) by layer"
-    return TITLES[kind]
+    return KINDS[kind].title
 
 
 def _described_rows(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.DataFrame:
     """One model's rows, with its description written into columns."""
     about = description_of(table)
     # A user's own column may have the name of one that another lens gives.
-    foreign = TOKEN_COLUMNS if kind_of(table) == "decoder_lens" else OUTPUT_COLUMNS
-    rows = table.drop(columns=[] if kind_of(table) == "score" else foreign, errors="ignore")
+    foreign = TOKEN_COLUMNS if kind_of(table).name == "decoder_lens" else OUTPUT_COLUMNS
+    rows = table.drop(columns=[] if kind_of(table).name == "score" else foreign, errors="ignore")
     rows.attrs = {}  # pandas would copy them at every step
     for column in rows.columns[[isinstance(kind, pd.ArrowDtype) for kind in rows.dtypes]]:
         rows[column] = rows[column].to_numpy(object, na_value=None)

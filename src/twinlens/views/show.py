@@ -57,7 +57,7 @@ def show(table: Tables, inputs: Sequence[object] | None = None, model: str = "mo
     """
     rows = prepared(table, inputs)
     title = title_of(table, None if model == "model" else model)
-    if kind_of(rows) in EXPLORED:
+    if kind_of(rows).name in EXPLORED:
         explorer = explorer_data({"": _examples(rows)})
         page = render("show.html", title=title, explorer=explorer)
     else:
@@ -90,7 +90,7 @@ def _spelled(rows: pd.DataFrame, column: str) -> pd.Series | None:
 def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
     rows = rows.assign(variant=variants(rows))
     drawn = rows
-    if kind_of(rows) == "ffn_chain":
+    if kind_of(rows).name == "ffn_chain":
         drawn = rows[rows.groupby(["item", "variant"], sort=False).ngroup() < ITEMS_IN_FULL]
     picture = io.BytesIO()
     draw(drawn, title).savefig(picture, format="png", dpi=150)
@@ -100,7 +100,7 @@ def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
         for own in items[:MOST_TABLES]
     ]
     return {
-        "kind": kind_of(rows),
+        "kind": kind_of(rows).name,
         "picture": data_url(picture.getvalue(), "image/png"),
         "tables": tables,
         "numbers": NUMBERS,

@@ -35,7 +35,7 @@ NUMBERS |= {"logit", "step", "share", "score", "items", "95% interval"}
 def worded(rows: pd.DataFrame) -> pd.DataFrame:
     """For a `prepared` table with a `variant` column: one item's rows, or a table of scores."""
     layouts = {"ablate": _ablation, "ffn_chain": _chain, "score": _scores}
-    table = layouts.get(kind_of(rows), _layers)(rows)
+    table = layouts.get(kind_of(rows).name, _layers)(rows)
     return table.loc[:, (table != "").any()]
 
 

@@ -27,7 +27,7 @@ def plot(table: Tables) -> Figure:
 
 def draw(rows: pd.DataFrame, title: str) -> Figure:
     """The figure for a table that is already `prepared`."""
-    kind = kind_of(rows)
+    kind = kind_of(rows).name
     rows = rows.assign(variant=variants(rows))
     with theme():
         if kind == "score":
