@@ -113,7 +113,9 @@ EVERY_KIND = {
     "stages": lambda: ffn().assign(stage=["Latent Translation", None, "Other", "Self Emphasis"]),
     "experts": lambda: ffn(experts=[0, 2], cross_attention_contribution=1.0),
     "positions": lambda: ffn(positions=3),
-    "readings": lambda: pd.concat([ffn().assign(reading="span"), logit().assign(reading="logit")]),
+    "readings": lambda: pd.concat([ffn(), logit()]).assign(
+        reading=["span"] * 4 + ["logit"] * 4, made_by="ffn_lens"
+    ),
     "unnamed join": lambda: pd.concat([ffn(), ffn(reading="erasure")]),
     "many ffn": lambda: ffn(items=5),
     "logit": logit,

@@ -85,6 +85,7 @@ def _described_rows(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.Dat
     # A user's own column may have the name of one that another lens gives.
     foreign = TOKEN_COLUMNS if kind_of(table).name == "decoder_lens" else OUTPUT_COLUMNS
     rows = table.drop(columns=[] if kind_of(table).name == "score" else foreign, errors="ignore")
+    rows["made_by"] = kind_of(table).name
     rows.attrs = {}  # pandas would copy them at every step
     for column in rows.columns[[isinstance(kind, pd.ArrowDtype) for kind in rows.dtypes]]:
         rows[column] = rows[column].to_numpy(object, na_value=None)
