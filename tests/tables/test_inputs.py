@@ -111,9 +111,9 @@ def test_prompts_come_as_they_were_typed(tmp_path, name, content, texts):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "prompt\none\ntext\ntwo\n", "needs a column 'text' .* and has 'prompt'"),
-        ("a.csv", "prompt,id\ntext,1\ntwo,2\n", "and has 'prompt', 'id'"),
-        ("a.jsonl", '{"prompt": "a"}', "and has 'prompt'"),
+        ("a.csv", "query\none\ntext\ntwo\n", "needs a column 'text' .* and has 'query'"),
+        ("a.csv", "query,id\ntext,1\ntwo,2\n", "and has 'query', 'id'"),
+        ("a.jsonl", '{"query": "a"}', "and has 'query'"),
         ("a.jsonl", '{"text": "a"}\n{"text": "\\ud800"}', "line 2, is not valid Unicode"),
         ("a.jsonl", '{"text": "a"}\n{"id": 1}', "line 2, has no 'text'"),
         ("a.jsonl", '{"text": ["a", "b"]}', "line 1, in its 'text', must be text"),

@@ -121,12 +121,11 @@ def test_any_text_stays_text(tmp_path_factory, suffix, texts):
 
 
 def test_pandas_opens_a_parquet_table_with_its_inputs_however_many(tmp_path, monkeypatch):
-    for footer, place in ((10**7, "attrs"), (10, "columns")):
+    for footer in (10**7, 10):
         monkeypatch.setattr("twinlens.tables.labels.FOOTER_BYTES", footer)
         save_table(lens_table(), tmp_path / "a.parquet")
         found = pd.read_parquet(tmp_path / "a.parquet")
         assert description_of(found)["inputs"][2] == "secret"
-        assert ("input" in found) == (place == "columns")
 
 
 def test_what_cannot_be_done_is_named_and_nothing_is_lost(tmp_path):

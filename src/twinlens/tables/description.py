@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.arguments import is_many, plain
-from twinlens.tables.forms import is_chat
+from twinlens.tables.cells import as_prompt, input_cell, is_chat
 from twinlens.tables.inputs import Inputs
 
 # A column that only one lens gives, for tables that have lost their description.
@@ -46,6 +46,9 @@ def described(
     about: dict[str, Any] = {"lens": lens, "model": model, "revision": revision}
     about["settings"] = settings
     about["inputs"] = [_stored_input(one, item) for item, one in enumerate(given)]
+    table["made_by"], table["model"] = lens, model
+    if "item" in table:
+        table["input"] = table["item"].map(dict(enumerate(map(input_cell, about["inputs"]))))
     table.attrs |= as_attrs(about | more)
     return table
 
@@ -61,7 +64,7 @@ def description_of(table: pd.DataFrame) -> dict[str, Any]:
     stored = table.attrs.get("inputs") or []
     inputs = {item: given for item, given in enumerate(stored) if given is not None}
     for column in INPUT_COLUMNS:
-        inputs = _pairs(table, "item", column) | inputs
+        inputs = {i: as_prompt(c) for i, c in _pairs(table, "item", column).items()} | inputs
     spelled = {int(token): text for token, text in table.attrs.get("target_text", {}).items()}
     spelled = _pairs(table, "target", "target_text") | spelled
     return about | {"inputs": inputs, "target_text": spelled}
@@ -87,7 +90,7 @@ def shared_description(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
 
 def model_names(tables: Sequence[pd.DataFrame]) -> list[str] | None:
     """Each table's model, with its revision if that tells them apart. None unless they differ."""
-    if any("model" in table or not table.attrs.get("model") for table in tables):
+    if not all(table.attrs.get("model") for table in tables):
         return None
     names = [table.attrs["model"] for table in tables]
     versions = [f"{table.attrs['model']}@{table.attrs.get('revision')}" for table in tables]

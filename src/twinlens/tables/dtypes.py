@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from twinlens.arguments import plain
-from twinlens.tables.columns import LIST_COLUMNS, as_list
+from twinlens.tables.cells import LIST_COLUMNS, as_list
 
 NESTED = "json"  # lists, and anything else that pandas holds as objects
 TEXT = "text"  # in which an empty cell is empty text, and not a missing value

@@ -13,7 +13,7 @@ import pandas as pd
 from twinlens import limits
 from twinlens.arguments import plain
 from twinlens.errors import TwinlensError
-from twinlens.tables.columns import as_json, as_text
+from twinlens.tables.cells import as_json, as_text
 from twinlens.tables.delimited import parse_quoted
 from twinlens.tables.headers import padded
 from twinlens.tables.records import json_lines_records, json_records

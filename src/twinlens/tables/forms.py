@@ -9,12 +9,7 @@ import numpy as np
 from twinlens import limits
 from twinlens.arguments import check_text, is_whole, plain
 from twinlens.errors import TwinlensError
-
-
-def is_chat(given: Any) -> bool:
-    """Whether `given` is a list of messages."""
-    is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim == 1)
-    return is_list and len(given) > 0 and isinstance(given[0], Mapping) and "role" in given[0]
+from twinlens.tables.cells import is_chat as is_chat
 
 
 def as_chat(messages: Any, name: str) -> list[dict[str, Any]]:

@@ -13,12 +13,13 @@ import pandas as pd
 from twinlens import limits
 from twinlens.arguments import cell_text, check_text, is_many, is_whole, one_each, plain
 from twinlens.errors import TwinlensError, warn
-from twinlens.tables.forms import as_chat, as_clip, is_chat, is_clip
+from twinlens.tables.cells import as_list, as_prompt, is_chat
+from twinlens.tables.forms import as_chat, as_clip, is_clip
 from twinlens.tables.headers import check_distinct, find_column, is_blank, missing_columns
 from twinlens.tables.reading import clip_path, place_in, read_rows
 from twinlens.tables.texts import numbered_lines, warn_of_unseen
 
-INPUT_HEADERS = "text|path|messages"
+INPUT_HEADERS = "text|prompt|path|messages"
 
 SEVERAL_REFERENCES = (
     "Where an input has several references, reference_logprob is that of the first, and the table "
@@ -31,8 +32,11 @@ OPTION_COLUMNS = {
     "source_words": "source_word",
     "language": "language",
     "references": "reference",
+    "versus": "versus",
+    "blank": "blank",
 }
 TOKEN_OPTIONS = ("targets", "contrast")  # where a whole number is a token id
+LIST_OPTIONS = (*TOKEN_OPTIONS, "references")  # where a cell may hold several answers
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,13 @@ class Inputs:
                 raise TwinlensError(f"{self.place(item)} is a chat, and this model hears clips.")
         return clips
 
+    def versus_clips(self, given: Any = None) -> list[Any] | None:
+        """Each clip's second clip. A file's paths count from its folder."""
+        clips = self.option("versus", given)
+        if clips is None or given is not None:
+            return clips
+        return [clip_path(self.file, clip) if isinstance(clip, str) else clip for clip in clips]
+
     def files(self) -> list[str]:
         """The paths that a speech model would open, for `check_outputs`."""
         column = self._column("path")
@@ -97,15 +108,20 @@ class Inputs:
         return clip_path(self.file, clip) if isinstance(clip, str) else clip
 
     def _option_cell(self, name: str, item: int, cell: Any) -> Any:
+        place = f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},"
         cell = plain(cell)
-        if cell is None or cell == "":
+        if cell is None or cell == "" or cell == []:
             return None
-        if name == "references" and isinstance(cell, list) and cell:
-            warn(SEVERAL_REFERENCES)
-            cell = cell[0]
-        if name in TOKEN_OPTIONS and is_whole(cell):
-            return int(cell)
-        return cell_text(f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},", cell)
+        if name == "versus":
+            return _one_cell(cell, self.place(item), name)
+        listed = as_list(cell)
+        if name == "blank" and isinstance(listed, list):
+            return listed  # words, or seconds of a clip
+        # In text, "[1]" is a citation, and only a list of texts is a list.
+        is_texts = isinstance(listed, list) and {type(part) for part in listed} == {str}
+        if name in LIST_OPTIONS and (is_texts or isinstance(cell, list | tuple)):
+            return [_option_value(name, place, part) for part in listed]
+        return _option_value(name, place, cell)
 
     def _column(self, name: str) -> pd.Series | None:
         """The column of that name, unless there is none or it is empty."""
@@ -179,6 +195,10 @@ def from_rows(rows: pd.DataFrame, name: str, file: Path | None = None) -> Inputs
     return inputs
 
 
+def _option_value(name: str, place: str, cell: Any) -> str | int:
+    return int(cell) if name in TOKEN_OPTIONS and is_whole(cell) else cell_text(place, cell)
+
+
 def _input_headers(rows: pd.DataFrame) -> list[Hashable]:
     found = (find_column(rows, column) for column in INPUT_HEADERS.split("|"))
     return [header for header in found if header is not None]
@@ -187,6 +207,7 @@ def _input_headers(rows: pd.DataFrame) -> list[Hashable]:
 def _one_cell(cell: Any, place: str, header: Hashable) -> Any:
     if is_blank(cell):
         raise TwinlensError(f"{place} has no {header!r}.")
+    cell = as_prompt(cell)
     if isinstance(cell, PathLike) or is_chat(cell) or is_clip(cell, alone=False):
         return _one_input(cell, place)
     return cell_text(f"{place} in its {header!r},", cell)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.tables.columns import natural, storable
+from twinlens.tables.cells import natural, storable
 from twinlens.tables.description import INPUT_COLUMNS, as_attrs, by_model, description_of
 from twinlens.tables.headers import column_name
 from twinlens.tables.inputs import Inputs

@@ -8,7 +8,7 @@ import pandas as pd
 
 from twinlens.arguments import cell_text
 from twinlens.errors import TwinlensError
-from twinlens.tables.columns import natural, storable
+from twinlens.tables.cells import natural, storable
 from twinlens.tables.delimited import read_delimited
 from twinlens.tables.headers import (
     check_distinct,

@@ -11,7 +11,7 @@ import pandas as pd
 from twinlens.arguments import is_many, plain
 from twinlens.errors import TwinlensError
 from twinlens.files import atomic, check_outputs
-from twinlens.tables.columns import storable
+from twinlens.tables.cells import storable
 from twinlens.tables.description import as_attrs, model_names, shared_description
 from twinlens.tables.dtypes import NESTED, column_types, typed
 from twinlens.tables.exports import read_flat, write_flat
