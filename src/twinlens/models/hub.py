@@ -1,17 +1,48 @@
-"""Finding a model's files: in a folder, in the cache or on the Hugging Face hub."""
+"""Finding a model's files: in a folder, in the cache or on the Hugging Face hub.
+
+Files are asked for by name, as Transformers does, since a mirror need not serve a listing of them.
+Jobs that have no torch use this module.
+"""
 
 import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import errors, snapshot_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from twinlens.errors import TwinlensError
 
-SAFE_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.safetensors"]
-PICKLES = ["pytorch_model*.bin", "adapter_model.bin"]
 ADAPTER_CONFIG = "adapter_config.json"
+CONFIGS = ["config.json", ADAPTER_CONFIG]
+SETTINGS = [
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+]
+VOCABULARIES = [  # what a tokenizer is built from, where there is no tokenizer.json
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "tekken.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "source.spm",
+    "target.spm",
+    "target_vocab.json",
+]
+SAFETENSORS = ["model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"]
+PICKLES = ["pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin"]
 
 
 def fetch_model(name: str | Path, revision: str | None = None, allow_pickle: bool = False) -> Path:
@@ -19,15 +50,12 @@ def fetch_model(name: str | Path, revision: str | None = None, allow_pickle: boo
     folder = Path(name).expanduser()
     on_hub = not folder.is_dir()
     if on_hub:
-        folder = download(str(name), revision, SAFE_FILES, ["*/*", "consolidated*"])
-    if not (folder / "config.json").exists() and not (folder / ADAPTER_CONFIG).exists():
+        folder = _download_model(str(name), revision, allow_pickle)
+    if not _holds(folder, CONFIGS):
         raise TwinlensError(f"{name} is not a Hugging Face model: it has no config.json.")
-    if any(folder.glob("*.safetensors")):
+    if _holds(folder, SAFETENSORS):
         return folder
-    if on_hub and allow_pickle:
-        download(str(name), revision, PICKLES)
-    has_pickles = any(file for pattern in PICKLES for file in folder.glob(pattern))
-    if not has_pickles and (allow_pickle or not on_hub):
+    if not _holds(folder, PICKLES) and (allow_pickle or not on_hub):
         raise TwinlensError(f"{name} has no weights: model.safetensors is missing.")
     if not allow_pickle:
         raise TwinlensError(
@@ -76,10 +104,11 @@ def describe_model(id: str, revision: str | None, allow_pickle: bool) -> dict[st
 def describe_comet(name: str) -> dict[str, str | None]:
     """Fetch a COMET checkpoint, and the tokenizer and config of the encoder that it is built on."""
     local = Path(name).is_dir()
-    folder = Path(name) if local else download(name, None, ["hparams.yaml", "checkpoints/*"])
+    files = ["hparams.yaml", "checkpoints/model.ckpt"]
+    folder = Path(name) if local else download(name, None, files)
     encoder = yaml.safe_load((folder / "hparams.yaml").read_bytes())["pretrained_model"]
     if not Path(encoder).is_dir():
-        download(encoder, None, ["*.json", "*.model"], ["*/*"])
+        download(encoder, None, ["config.json", *SETTINGS, *VOCABULARIES])
     return {
         "id": name,
         "revision": None if local else folder.name,
@@ -87,15 +116,77 @@ def describe_comet(name: str) -> dict[str, str | None]:
     }
 
 
-def download(
-    name: str, revision: str | None, wanted: list[str], unwanted: list[str] | None = None
-) -> Path:
+def download(name: str, revision: str | None, files: list[str]) -> Path:
+    """Fetch whichever of these files the hub has, all from one commit, and give their folder."""
+    with _explained(name, revision):
+        folder = _snapshot(name, revision, files)
+        _add(name, folder, files)
+    return folder
+
+
+def _download_model(name: str, revision: str | None, allow_pickle: bool) -> Path:
+    with _explained(name, revision):
+        folder = _snapshot(name, revision, CONFIGS)
+        was_cached = _holds(folder, SAFETENSORS + PICKLES)
+        try:
+            _add(name, folder, CONFIGS + SETTINGS)
+            if not (folder / "tokenizer.json").exists():
+                _add(name, folder, VOCABULARIES)
+            _add(name, folder, SAFETENSORS)
+            if allow_pickle and not _holds(folder, SAFETENSORS):
+                _add(name, folder, PICKLES)
+        except errors.LocalEntryNotFoundError:  # the hub is out of reach
+            if not was_cached:
+                raise
+        for file in SAFETENSORS if _holds(folder, SAFETENSORS) or not allow_pickle else PICKLES:
+            if file.endswith(".index.json") and (folder / file).exists():
+                for shard in sorted(set(_read_json(folder / file)["weight_map"].values())):
+                    hf_hub_download(name, shard, revision=folder.name)
+    return folder
+
+
+def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
+    """The cache's folder for the commit that `revision` names, by the first file that it has."""
+    unreached = None
+    for file in files:
+        try:
+            if path := _get(name, file, revision):
+                return path.parents[file.count("/")]
+        except errors.LocalEntryNotFoundError as error:  # the next file may be cached
+            unreached = error
+    raise unreached or TwinlensError(
+        f"{name!r} is neither a folder nor a model on the hub: it has no {files[0]}."
+    )
+
+
+def _add(name: str, folder: Path, files: Iterable[str]) -> None:
+    """The cache also remembers which files a commit lacks, so the hub is asked only once."""
+    for file in files:
+        if try_to_load_from_cache(name, file, revision=folder.name) is None:
+            _get(name, file, folder.name)
+
+
+def _get(name: str, file: str, revision: str | None) -> Path | None:
+    """None where the hub has no such file. A mirror says so with a bare 404."""
     try:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted
-            )
-        )
+        return Path(hf_hub_download(name, file, revision=revision))
+    except errors.EntryNotFoundError as error:
+        response = getattr(error.__cause__ or error, "response", None)
+        if response is None or response.status_code != HTTPStatus.NOT_FOUND:
+            raise
+        return None
+
+
+def _holds(folder: Path, files: Iterable[str]) -> bool:
+    return any((folder / file).exists() for file in files)
+
+
+@contextmanager
+def _explained(name: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except TwinlensError:
+        raise
     except errors.GatedRepoError as error:
         raise TwinlensError(
             f"{name} is gated. Accept its licence at https://huggingface.co/{name}, then run "
