@@ -46,6 +46,20 @@ def test_a_quantity_with_nothing_to_measure_is_inconclusive(values, expected, re
     assert (outcome(row), row["reason"]) == (expected, reason)
 
 
+@pytest.mark.parametrize(
+    ("right", "count", "expected"),
+    [
+        (1000, 1000, "holds"),
+        (999, 1000, "holds"),
+        (10, 10, "inconclusive"),
+        (0, 20, "does not hold"),
+    ],
+)
+def test_a_share_that_no_item_varies_on_is_judged_by_its_exact_interval(right, count, expected):
+    row = mean_quantity("X", "x", pd.Series(np.arange(count) < right), ">", 0.9, share=True)
+    assert (outcome(row), row["reason"]) == (expected, "")
+
+
 def test_a_comparison_rests_on_its_smaller_side():
     row = quantity("X", "x", mean_draws(range(50), range(50)), 50, ">", 0, fewest=1)
     assert row["reason"] == "one side of it rests on 1 item, fewer than 10"

@@ -9,9 +9,11 @@ from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.claims import translation_claims
 from twinlens.studies.ffn.tables import Results
 from twinlens.studies.ffn.uncertainty import uncertainty
+from twinlens.studies.scorecard import outcome
 
 ITEMS = 200
 ALL_THREE = [LATENT, LATENT, SEMANTIC, SEMANTIC, SELF_EMPHASIS]
+EARLY = [LATENT, SEMANTIC, SEMANTIC, LATENT, SELF_EMPHASIS]
 NO_MAPPING = [LATENT, LATENT, LATENT, LATENT, SELF_EMPHASIS]
 NOTHING = [LATENT] * 5
 
@@ -19,7 +21,7 @@ NOTHING = [LATENT] * 5
 def staged(mapped, emphasised=ITEMS):
     """The first `mapped` items have all three stages."""
     return (
-        [ALL_THREE] * mapped
+        [EARLY if item % 2 else ALL_THREE for item in range(mapped)]
         + [NO_MAPPING] * (emphasised - mapped)
         + [NOTHING] * (ITEMS - emphasised)
     )
@@ -41,12 +43,14 @@ def claims(**changed):
     )
     lens = stages[stages["reading"] == variants.LENS]
     # Similarity to the next layer is 0.6 within Semantic Mapping, and 0.2 elsewhere.
-    within = (lens["stage"] == SEMANTIC) & (lens["layer"] == 2)
+    within = (lens["stage"] == SEMANTIC) & (lens["stage"].shift(-1) == SEMANTIC)
     similarities = [[0.6 if own else 0.2] * 5 for own in within]
     subspaces = layers.assign(similarities=similarities, random_next=0.1)
     harm = lens.drop_duplicates(["item", "stage"]).assign(condition=variants.CRITICAL)
     every = harm["stage"].map({LATENT: 10, SEMANTIC: 2, SELF_EMPHASIS: 4})
     harm = harm.assign(flipped=harm["item"] % every == 0, log_perplexity_rise=1 / every)
+    matched = harm[harm["item"] < 20].assign(condition=variants.MATCHED)
+    harm = pd.concat([harm, matched.assign(flipped=matched["stage"] == SEMANTIC)])
     layers = layers.assign(contribution=1.5, centred_contribution=1.0)
     tables = items, layers, stages, subspaces, harm, items, items
     results = Results(
@@ -58,18 +62,19 @@ def claims(**changed):
 def test_values_and_the_items_that_each_rests_on():
     found = claims()
     assert found.loc["F1", ["value", "n"]].tolist() == [0.75, ITEMS]
-    latent_layer = (20 * 1 + 180 * 6) / (20 * 2 + 180 * 4)
+    latent_layer = (10 * 1 + 10 * 3 + 180 * 6) / (20 * 2 + 180 * 4)
     assert found.loc["F2", "value"].tolist() == pytest.approx(
-        [2.5 - latent_layer, 1.5, 0.04, 0.19, 0.036, 0.15, 0]
+        [2 - latent_layer, 2, 0.04, 0.19, 0.036, 0.15, 0]
     )
     assert found.loc["F2", "n"].tolist() == [20, 20, *[ITEMS] * 5]
     assert found.loc["F4", ["value", "n"]].tolist() == pytest.approx([0.4, 20])
-    assert found.loc["F5", "value"].tolist() == pytest.approx([0.4, 0.25, 0.25])
-    assert found.loc["F5", ["n", "rests_on"]].to_numpy().tolist() == [[20, "first"]] * 3
+    assert found.loc["F5", "value"].tolist() == pytest.approx([0.4, 0.25, 0.25, 1, 1, 0.25])
+    assert found.loc["F5", "judged"].tolist() == [True] * 3 + [False] * 3
+    assert found.loc["F5", ["n", "rests_on"]].to_numpy().tolist() == [[20, "first"]] * 6
 
 
 def test_stages_in_order_are_not_enough_when_random_units_show_them_too():
-    assert (claims().loc["F2", "low"].iloc[:6] > 0).all()
+    assert [outcome(row) for row in claims().loc["F2"].to_dict("records")] == ["holds"] * 7
     as_often = claims(RANDOM_KEYS=staged(40)).set_index("quantity")
     assert as_often.loc[f"rate of {SEMANTIC} minus its rate through random units", "high"] < 0
 

@@ -9,7 +9,8 @@ import pandas as pd
 from twinlens.metrics.bootstrap import ESTIMATE, interval, mean_draws
 
 COLUMNS = ["id", "model", "data", "quantity", *ESTIMATE, "side", "threshold"]
-NOTES = {"lens": "raw", "rests_on": "", "reason": ""}  # with their defaults
+# With their defaults. A quantity that is not `judged` is shown beside a test, and is no part of it.
+NOTES = {"lens": "raw", "rests_on": "", "reason": "", "judged": True}
 FEWEST_ITEMS = 10
 
 Quantity = dict[str, Any]
@@ -39,18 +40,21 @@ def quantity(
         fewest: Where it compares two groups, the items in the smaller.
         varies: Whether the items differ. By default, whether the resamples do, which is
             wrong for a quantity that moves in steps, such as a layer's number.
-        trials: For a share, as in `interval`.
+        trials: For a share, whose interval is exact where no item varies.
         undefined: The reason to give if it has no value.
     """
     counted = n if fewest is None else min(n, fewest)
     items = "1 item" if counted == 1 else f"{counted} items"
+    if varies is None:
+        varies = bool(np.fmax.reduce(draws) - np.fmin.reduce(draws) > 1e-9)
+    has_exact_interval = bool(trials) and draws[0] in (0, 1)
     reason = ""
     if np.isnan(draws[0]):
         reason = undefined
     elif counted < FEWEST_ITEMS:
         subject = "it rests on" if counted == n else "one side of it rests on"
         reason = f"{subject} {items}, fewer than {FEWEST_ITEMS}"
-    elif not (np.nanmax(draws) - np.nanmin(draws) > 1e-9 if varies is None else varies):
+    elif not (varies or has_exact_interval):
         reason = "no item varies on it"
     return {
         "id": claim,

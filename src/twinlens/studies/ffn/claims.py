@@ -8,7 +8,15 @@ import pandas as pd
 from twinlens.ffn.names import LATENT, OTHER, SELF_EMPHASIS, SEMANTIC
 from twinlens.metrics.bootstrap import difference, mean_draws, ratio, sum_draws
 from twinlens.studies.ffn.tables import KEY, Results
-from twinlens.studies.ffn.variants import CRITICAL, DOUBLE_K, HALF_K, LENS, RANDOM_KEYS, SHUFFLED
+from twinlens.studies.ffn.variants import (
+    CRITICAL,
+    DOUBLE_K,
+    HALF_K,
+    LENS,
+    MATCHED,
+    RANDOM_KEYS,
+    SHUFFLED,
+)
 from twinlens.studies.quantities import Quantity, not_run, quantity
 
 CONTROLS = {SHUFFLED: "its shuffled rate", RANDOM_KEYS: "its rate through random units"}
@@ -86,15 +94,18 @@ def _subspaces(results: Results) -> Quantity:
 
 
 def _ablation(results: Results) -> Iterator[Quantity]:
+    """Latent Translation has the most layers by far, so the matched run stands beside the test."""
     if results.ablation.empty:
         yield not_run("F5", "no right answer has a layer in any of the three stages")
         return
-    rows = results.ablation[results.ablation["condition"] == CRITICAL]
-    rows = rows.merge(results.correct, on=KEY, validate="many_to_one")
+    harm = results.ablation.merge(results.correct, on=KEY, validate="many_to_one")
     tests = ("flipped", LATENT), ("flipped", SELF_EMPHASIS), ("log_perplexity_rise", SELF_EMPHASIS)
-    for measure, other in tests:
-        name = f"{measure.replace('_', ' ')}: {SEMANTIC} minus {other}"
-        yield _gap("F5", name, rows, measure, rows["stage"] == SEMANTIC, rows["stage"] == other)
+    for condition, note in ((CRITICAL, ""), (MATCHED, ", in equally many layers")):
+        rows = harm[harm["condition"] == condition]
+        for measure, other in tests:
+            name = f"{measure.replace('_', ' ')}: {SEMANTIC} minus {other}{note}"
+            sides = rows["stage"] == SEMANTIC, rows["stage"] == other
+            yield _gap("F5", name, rows, measure, *sides) | {"judged": condition == CRITICAL}
 
 
 def _sensitivity(results: Results) -> Iterator[Quantity]:

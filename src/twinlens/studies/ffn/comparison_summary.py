@@ -53,8 +53,8 @@ def _measures(rows: pd.DataFrame) -> dict[str, np.ndarray]:
         return ratio(sum_draws(rows[part], rows["item"]), sum_draws(rows[whole], rows["item"]))
 
     shown = {stage: (rows["stage"] == stage).groupby(rows["item"]).any() for stage in STAGE_RATES}
-    return {stage: mean_draws(own, own.index) for stage, own in shown.items()} | {
-        PUSH_LOST: share("push_lost", "push"),
-        PUSH_CARRIED: share("push_carried", "gap"),
+    return {
         EFFECT: mean_draws(rows["effect"], rows["item"]),
-    }
+        PUSH_CARRIED: share("push_carried", "gap"),
+        PUSH_LOST: share("push_lost", "push"),
+    } | {stage: mean_draws(own, own.index) for stage, own in shown.items()}

@@ -17,7 +17,7 @@ NOISE_INPUTS, NOISE_LENGTH = 500, 12
 
 
 def decode(model: Any, tokenizer: Any, items: pd.DataFrame) -> pd.DataFrame:
-    outputs = decoder_lens((model, tokenizer), items["formula"])
+    outputs = decoder_lens((model, tokenizer), items["formula"], max_new_tokens=LONGEST_OUTPUT)
     return outputs.assign(item=items["item"].to_numpy()[outputs["item"]])
 
 

@@ -13,6 +13,7 @@ from twinlens.studies.settings import (
     AS_LIST,
     DISTINCT,
     Amount,
+    Beams,
     Section,
     Seed,
     Share,
@@ -45,6 +46,7 @@ class LogicSettings(Section):
     size_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     evaluation: Annotated[int, Field(gt=0, le=10**7)] = 100_000
     checkpoint_evaluation: UpToBillion = 1000
+    num_beams: Beams = 1
     seeds: Seeds = [0, 1, 2]
     training: Training = Training()
 
