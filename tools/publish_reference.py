@@ -9,7 +9,6 @@ run on the packaged samples. With no argument, it only rebuilds.
 import argparse
 import json
 import shutil
-from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
@@ -33,7 +32,7 @@ def publish(run):
     claims = read_claims(run)
     for study in provenance["config"]["studies"]:
         folder = REFERENCE / study
-        private = shutil.ignore_patterns("example*", "*.parquet", ".*")
+        private = shutil.ignore_patterns("example*", "*.parquet", "*.pdf", ".*")
         for part in ("tables", "figures"):
             shutil.rmtree(folder / part, ignore_errors=True)
             shutil.copytree(run / study / part, folder / part, ignore=private)
@@ -66,36 +65,27 @@ def rebuild():
 
 
 def joint_provenance(studies):
-    """The first study's, with each other study's own config, data and models."""
-    records = {s: json.loads((REFERENCE / s / "provenance.json").read_bytes()) for s in studies}
-    joint = records[studies[0]] | {"datasets": []}
-    joint["config"] = joint["config"] | {"studies": studies}
-    made = defaultdict(list)
-    for study, record in records.items():
-        joint["config"][study] = record["config"][study]
-        joint["config"]["models"] = joint["config"]["models"] | record["config"]["models"]
-        joint["data"] = joint["data"] | record["data"]
-        joint["models"] = joint["models"] | record["models"]
-        own = [dataset for dataset in record["datasets"] if study in dataset["studies"]]
-        joint["datasets"] += [dataset | {"studies": [study]} for dataset in own]
-        made[f"on {record['date']} at commit {record['commit']}"].append(study)
-    joint["note"] = EXAMPLES_NOTE
-    if len(made) > 1:
-        runs = [f"{', '.join(own)} {when}" for when, own in made.items()]
-        joint["note"] += f" The studies ran apart: {'; '.join(runs)}."
-    return joint
+    """Each study's own record, since studies are run and published apart."""
+    runs = []
+    for study in studies:
+        run = json.loads((REFERENCE / study / "provenance.json").read_bytes())
+        run["config"]["studies"] = [study]
+        own = [dataset for dataset in run["datasets"] if study in dataset["studies"]]
+        runs.append(run | {"datasets": [dataset | {"studies": [study]} for dataset in own]})
+    return {"config": runs[0]["config"] | {"studies": studies}, "runs": runs, "note": EXAMPLES_NOTE}
 
 
 def read_claims(folder):
     return pd.read_csv(folder / "claims.csv", dtype={"n": "Int64"})
 
 
-parser = argparse.ArgumentParser(usage=__doc__)
-parser.add_argument("run", nargs="?", type=Path)
-parser.add_argument("--examples", type=Path)
-options = parser.parse_args()
-if options.run:
-    publish(options.run)
-if options.examples:
-    publish_examples(options.examples)
-rebuild()
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("run", nargs="?", type=Path)
+    parser.add_argument("--examples", type=Path)
+    options = parser.parse_args()
+    if options.run:
+        publish(options.run)
+    if options.examples:
+        publish_examples(options.examples)
+    rebuild()

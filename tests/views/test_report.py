@@ -1,6 +1,8 @@
-"""The report: its reasons, its comparison with the papers, and the page in Chromium."""
+"""The report: its reasons, its provenance, and the page in Chromium."""
 
 import base64
+import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -10,13 +12,15 @@ from playwright.sync_api import expect
 
 from twinlens.studies.capitals import figures
 from twinlens.studies.registry import STUDIES
-from twinlens.studies.report import build_report, read_tables, study_results
+from twinlens.studies.report import build_report, read_tables
 from twinlens.studies.texts import texts_of
-from twinlens.views.report.claims import reason
-from twinlens.views.report.exhibits import readable
+from twinlens.views.report.claims import reasons
+from twinlens.views.report.page import readable
+from twinlens.views.report.verdicts import overall
 from twinlens.views.saving import save_figures
 
-REFERENCE = Path(__file__).parents[2] / "results/reference"
+ROOT = Path(__file__).parents[2]
+REFERENCE = ROOT / "results/reference"
 MARKUP = "<img src=x>"
 PROVENANCE = {
     "config": {"run": "test", "preset": "laptop", "seed": 0, "samples": False},
@@ -40,51 +44,52 @@ def row(claim="D2", verdict="holds", **cells):
 
 
 @pytest.mark.parametrize(
-    ("rows", "sentence"),
+    ("rows", "said"),
     [
-        ([row()], "“Gain” is 0.2 (0.1 to 0.3), above 0 as claimed."),
+        ([row()], "Holds on m: “gain” is 0.2 (0.1 to 0.3), above 0 as claimed."),
         (
             [
                 row(verdict="does not hold", outcome="holds", quantity="other"),
                 row(verdict="does not hold", threshold=0.9),
             ],
-            "“Gain” is 0.2 (0.1 to 0.3), where the claim needs it to be above 0.9.",
+            "Does not hold on m: “gain” is 0.2 (0.1 to 0.3), "
+            "where the claim needs it to be above 0.9.",
         ),
         (
-            [row(verdict="inconclusive", low=-0.1)] * 2,
-            "Both quantities are undecided. For one, “gain” is 0.2 (−0.1 to 0.3), "
-            "too uncertain to tell whether it is above 0.",
+            [row(), row(model="o"), row(verdict="inconclusive", model="n", reason="none varies")],
+            "Holds on m and o. On m, “gain” is 0.2 (0.1 to 0.3), above 0 as claimed. "
+            "Inconclusive on n: “gain” cannot be judged, since none varies.",
         ),
         (
-            [row(), row(verdict="inconclusive", model="n", reason="no item varies on it")],
-            "Holds on m. Inconclusive on n. "
-            "On n, “gain” cannot be judged, since no item varies on it.",
+            [row(), row(outcome="not judged", quantity="matched", value=-0.3)],
+            "Holds on m: “gain” is 0.2 (0.1 to 0.3), above 0 as claimed. "
+            "Beside the test, on m: “matched” is −0.3.",
         ),
-        ([row(verdict="not run", reason="it has no cloze items")], "It has no cloze items."),
+        ([row(verdict="not run", reason="it has no cloze")], "Not run: it has no cloze."),
     ],
 )
-def test_a_reason_names_the_quantity_that_settles_it(rows, sentence):
-    assert reason(pd.DataFrame(rows)) == sentence
+def test_each_verdict_is_given_with_the_quantity_that_settles_it(rows, said):
+    assert " ".join(reasons(pd.DataFrame(rows))) == said
 
 
-@pytest.mark.parametrize(
-    ("study", "claim", "words"),
-    [
-        ("ffn", "F1", "translation-es: FFNs supply 77.2% (75.6% to 78.7%)"),
-        ("ffn", "F2", "show in 100% / 24% / 67.1% of the right answers"),
-        ("ffn", "F5", "translation-es: 82% / 42.5% / 82.1% of answers flip"),
-        ("ffn", "F6", "AUROC 0.7128 for the hybrid against 0.6912"),
-        ("capitals", "D2", "189 of 193 names are split in lower case, against 88"),
-        ("capitals", "D3", "in 10 of 25 layers"),
-        ("logic", "D4", "The top layer gets 58.8% right"),
-        ("logic", "D5", "10.8% of the last two layers' outputs are pruned"),
-        ("translation", "D8", "ΔTED is 1.31"),
-        ("speech", "D9", "whisper-base: of 6 layers, the one at which a task emerges is 6"),
-    ],
-)
-def test_our_results_are_put_in_the_papers_terms(study, claim, words):
-    ours = study_results(study, REFERENCE / study).ours
-    assert words in " ".join(text for own, text in ours if own == claim)
+def test_undecided_tests_are_told_from_failed_ones():
+    assert overall(["holds", "inconclusive"]) == "partly holds"
+    assert overall(["holds", "inconclusive", "does not hold"]) == "mixed"
+
+
+def test_the_reference_report_gives_each_study_its_own_record(opened, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    publishing = runpy.run_path("tools/publish_reference.py")
+    studies = ["capitals", "translation"]
+    claims = publishing["read_claims"](REFERENCE)
+    page = opened(build_report(REFERENCE, claims, publishing["joint_provenance"](studies)))
+    for study, shown in zip(studies, page.locator(".record").all_text_contents(), strict=True):
+        record = json.loads((REFERENCE / study / "provenance.json").read_bytes())
+        for part in (record["date"], record["commit"], record["datasets"][0]["name"]):
+            assert part in shown
+    alts = page.locator("img").evaluate_all("all => all.map(one => one.alt)")
+    assert len(set(alts)) == len(alts) > 2
+    expect(page.locator("img:visible")).to_have_count(2)
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -98,7 +103,7 @@ def test_tables_are_headed_in_words():
     table = pd.DataFrame(
         {"measure": ["delta_rep"], "value": -0.12345, "low": -1, "high": 1, "n": 1200}
     )
-    assert readable(table, {"delta_rep": "ΔREP"}).iloc[0].to_dict() == {
+    assert readable(table, {"delta_rep": "ΔREP"})[0].iloc[0].to_dict() == {
         "measure": "ΔREP",
         "value": "−0.123",
         "95% interval": "−1 to 1",
@@ -121,7 +126,7 @@ def report(tmp_path_factory):
     claims = [
         row("D1", "not run", reason="it has one country"),
         row("D2", model=MARKUP),
-        row("D2", "does not hold", model="other"),
+        row("D2", "does not hold", model="other", departures="another model"),
         row("D3"),
         row("D3", "does not hold", lens="tuned"),
     ]
@@ -133,13 +138,16 @@ def report(tmp_path_factory):
 def test_it_opens_on_own_results_and_one_verdict_for_each_claim(opened, report):
     page = opened(report)
     page.set_viewport_size({"width": 1280, "height": 720})
-    for words in ("1 holds, 1 is mixed and 1 was not run", "en-fr: chrF 51.9", "Countries"):
+    for words in ("1 holds, 1 is mixed and 1 was not run", "Countries"):
         expect(page.locator("#overview").get_by_text(words)).to_be_in_viewport()
     order = page.locator("section").evaluate_all("all => all.map(one => one.id)")
     assert order == ["overview", "translation", "claims", "capitals", "provenance"]
     expect(page.locator(".claim .verdict")).to_have_text(["not run", "mixed", "holds"])
-    expect(page.locator("#D1")).to_contain_text("It has one country.")
-    expect(page.locator("#D2 .beside p")).to_contain_text(["188 of 193", "189 of 193"])
+    expect(page.locator("#D1")).to_contain_text("it has one country.")
+    expect(page.locator("#D2 .beside")).to_contain_text("188 of 193")
+    expect(page.locator(".basis")).to_have_text(
+        ["partly on stand-ins", "on the paper's model and data"]
+    )
     expect(page.locator("#D3")).to_contain_text("the paper did not use: does not hold")
     expect(page.locator("#provenance")).to_contain_text("commit abc1234")
     assert page.locator("img").count() == 1  # so no name became markup
@@ -150,16 +158,17 @@ def test_it_opens_on_own_results_and_one_verdict_for_each_claim(opened, report):
 def test_every_table_has_a_caption_and_its_file(opened, report):
     tables = opened(report).locator("#capitals .table")
     assert tables.count() == len(list(REFERENCE.glob("capitals/tables/*.csv")))
-    expect(tables.nth(1)).to_contain_text("The share of each type of response")
-    expect(tables.nth(1)).to_contain_text("The first 16 of 350 rows")
-    given = base64.b64decode(tables.nth(1).locator(".csv").get_attribute("href").split(",")[1])
+    responses = tables.filter(has_text="The share of each type of response")
+    expect(responses).to_contain_text("16 of 350 rows")
+    expect(responses.locator(".note")).not_to_contain_text("apitalised")  # true of those 16 only
+    given = base64.b64decode(responses.locator(".csv").get_attribute("href").split(",")[1])
     assert given == (REFERENCE / "capitals/tables/responses.csv").read_bytes()
 
 
 def test_it_is_readable_on_a_phone_in_the_dark_and_in_print(opened, report):
     page = opened(report)
     picture = page.locator("img")
-    assert picture.evaluate("node => node.currentSrc").startswith("data:image/webp")
+    assert picture.evaluate("node => node.currentSrc != node.src")
     assert picture.bounding_box()["height"] > picture.bounding_box()["width"]  # panels stack
     ground = "getComputedStyle(document.body).backgroundColor"
     page.emulate_media(color_scheme="dark")

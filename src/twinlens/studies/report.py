@@ -1,4 +1,4 @@
-"""A run's report, from its studies' tables, figures, findings and texts."""
+"""A run's report, from its studies' tables, figures and texts."""
 
 from importlib import import_module
 from pathlib import Path
@@ -26,13 +26,5 @@ def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
 
 def study_results(name: str, folder: Path) -> StudyResults:
     """What the report says of the study whose results are in `folder`."""
-    figures = import_module(f"twinlens.studies.{name}.figures")
-    findings = import_module(f"twinlens.studies.{name}.findings")
-    tables = read_tables(folder)
-    return StudyResults(
-        texts=texts_of(name),
-        tables=tables,
-        headlines=list(findings.headlines(tables)),
-        ours=list(findings.in_the_papers_terms(tables)),
-        colours=figures.COLOURS,
-    )
+    colours = import_module(f"twinlens.studies.{name}.figures").COLOURS
+    return StudyResults(texts_of(name), read_tables(folder), colours)

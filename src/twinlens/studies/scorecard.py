@@ -7,12 +7,21 @@ from typing import Any
 import pandas as pd
 
 from twinlens.studies.quantities import NOTES
-from twinlens.views.report.verdicts import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+from twinlens.views.report.verdicts import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_JUDGED,
+    NOT_RUN,
+    ORIGINAL,
+    STAND_IN,
+)
 
 SIDES = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 COLUMNS = [
     *("id", "verdict", "claim", "published", "model", "data", "quantity", "value", "low", "high"),
     *("n", "side", "threshold", "departures", "lens", "outcome", "reason", "rests_on"),
+    "tested_on",
 ]
 
 
@@ -31,6 +40,9 @@ def scorecard(quantities: pd.DataFrame, claims: Mapping[str, Mapping[str, Any]])
             rows.append(NOTES | named | {"verdict": NOT_RUN, "reason": reason})
         for (_, model, _), test in tested.groupby(["lens", "model", "data"], sort=False):
             judged = {"verdict": verdict(test), "departures": "; ".join(about["departures"][model])}
+            judged["tested_on"] = (
+                STAND_IN if about.get("stand_ins", about["departures"])[model] else ORIGINAL
+            )
             for row in test.to_dict("records"):
                 rows.append(row | named | judged | {"outcome": outcome(row)})
     return pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
@@ -38,7 +50,7 @@ def scorecard(quantities: pd.DataFrame, claims: Mapping[str, Mapping[str, Any]])
 
 def verdict(test: pd.DataFrame) -> str:
     """A test holds if all its quantities do, and fails if one does."""
-    outcomes = {outcome(row) for row in test.to_dict("records")}
+    outcomes = {outcome(row) for row in test.to_dict("records")} - {NOT_JUDGED}
     if FAILS in outcomes:
         return FAILS
     return HOLDS if outcomes == {HOLDS} else INCONCLUSIVE
@@ -46,6 +58,8 @@ def verdict(test: pd.DataFrame) -> str:
 
 def outcome(quantity: Mapping[str, Any]) -> str:
     """Whether a quantity's interval is wholly on the claimed side, or wholly on the other."""
+    if quantity.get("judged") is False:
+        return NOT_JUDGED
     ends = quantity["low"], quantity["high"]
     if quantity["reason"] or pd.isna(ends[0]):
         return INCONCLUSIVE

@@ -103,6 +103,6 @@ def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
         "kind": kind_of(rows).name,
         "picture": data_url(picture.getvalue(), "image/png"),
         "tables": tables,
-        "numbers": NUMBERS,
+        "numeric": NUMBERS,
         "left_out": len(items[MOST_TABLES:]),
     }

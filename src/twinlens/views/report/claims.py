@@ -1,4 +1,4 @@
-"""Each claim as the report shows it: one verdict, its reason in a sentence, and its tests."""
+"""Each claim as the report shows it: one verdict, its reasons, and its tests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,9 @@ from twinlens.views.report.verdicts import (
     FAILS,
     HOLDS,
     INCONCLUSIVE,
+    NOT_JUDGED,
     NOT_RUN,
+    ORIGINAL,
     is_tuned,
     listed,
     overall,
@@ -18,7 +20,6 @@ from twinlens.views.report.verdicts import (
 
 SIDES = {">": "above {}", ">=": "at least {}", "<": "below {}", "<=": "at most {}"}
 ON = {HOLDS: "Holds on", FAILS: "Does not hold on", INCONCLUSIVE: "Inconclusive on"}
-ARE = {HOLDS: "are as claimed", FAILS: "go against it", INCONCLUSIVE: "are undecided"}
 AGAINST = {
     HOLDS: "{} as claimed",
     FAILS: "where the claim needs it to be {}",
@@ -27,29 +28,21 @@ AGAINST = {
 MOST_NAMED = 3
 
 
-def claim_views(
-    claims: pd.DataFrame,
-    texts: Mapping[str, Any],
-    ours: list[tuple[str, str]],
-    figures: list[dict[str, Any]],
-) -> list[dict[str, Any]]:
+def claim_views(claims: pd.DataFrame, texts: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For one study's rows of the claims table."""
+    # A claims table that was stored before it had `tested_on` lists only stand-ins as departures.
+    departs = claims["departures"].map(_text) != ""
+    stand_in = departs.mask(claims.reindex(columns=["tested_on"])["tested_on"] == ORIGINAL, False)
+    claims = claims.assign(is_stand_in=stand_in)
     views = []
     for claim, rows in claims.groupby("id", sort=False):
-        about = texts["claims"][claim]
         raw, tuned = rows[~is_tuned(rows)], rows[is_tuned(rows)]
         views.append(
-            {
-                "id": claim,
-                "claim": about["claim"],
-                "short": about["short"],
-                "published": about["published"],
-                "ours": [text for own, text in ours if own == claim],
-                "figures": [own["number"] for own in figures if own["kind"] in about["figures"]],
-                "departures": _distinct(raw["departures"].dropna().astype(str), "; "),
-                "tuned": _judged(tuned) if set(tuned["verdict"]) - {NOT_RUN} else None,
-                **_judged(raw),
-            }
+            {"figures": [], "tables": [], "caveat": ""}
+            | texts["claims"][claim]
+            | {"id": claim, "departures": _distinct(raw["departures"].map(_text), "; ")}
+            | {"tuned": _judged(tuned) if set(tuned["verdict"]) - {NOT_RUN} else None}
+            | _judged(raw)
         )
     return views
 
@@ -60,11 +53,12 @@ def _judged(rows: pd.DataFrame) -> dict[str, Any]:
         {
             "where": f"{model}, {data}",
             "verdict": test["verdict"].iloc[0],
+            "is_stand_in": test["is_stand_in"].any(),
             "parts": [_part(row) for row in test.to_dict("records")],
         }
         for (model, data), test in run.groupby(["model", "data"], sort=False)
     ]
-    return {"verdict": overall(rows["verdict"]), "reason": reason(rows), "tests": tests}
+    return {"verdict": overall(rows["verdict"]), "reasons": reasons(rows), "tests": tests}
 
 
 def _part(row: Mapping[str, Any]) -> dict[str, str]:
@@ -80,43 +74,33 @@ def _part(row: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def reason(rows: pd.DataFrame) -> str:
-    """Where the claim got which verdict, and the quantity that settles it."""
+def reasons(rows: pd.DataFrame) -> list[str]:
+    """For each verdict that a test reached: where, and the first quantity that gives it."""
     run = rows[rows["verdict"] != NOT_RUN]
     if run.empty:
-        return _sentence("; ".join(_distinct(rows["reason"].map(_text))) or "nothing tests it")
-    apart = [column for column in ("model", "data") if run[column].nunique() > 1]
-    places = run[apart].astype(str).agg(", ".join, axis=1) if apart else run["model"]
-    sentences = []
-    for verdict, opening in ON.items() if apart else ():
+        missing = "; ".join(_distinct(rows["reason"].map(_text))) or "nothing tests it"
+        return [f"Not run: {missing}."]
+    apart = [column for column in ("model", "data") if run[column].nunique() > 1] or ["model"]
+    places = run[apart].astype(str).agg(", ".join, axis=1)
+    lines = []
+    for verdict, opening in ON.items():
         if names := _distinct(places[run["verdict"] == verdict]):
             count = f"{len(names)} of {places.nunique()} tests"
-            sentences.append(f"{opening} {listed(names) if len(names) <= MOST_NAMED else count}.")
-    worst = next(own for own in (FAILS, INCONCLUSIVE, HOLDS) if (run["verdict"] == own).any())
-    place = places[run["verdict"] == worst].iloc[0]
-    why = _why(run[places == place], worst)
-    return " ".join([*sentences, _sentence(f"on {place}, {why}" if apart else why)])
+            where = listed(names) if len(names) <= MOST_NAMED else count
+            example = f". On {names[0]}," if names[1:] else ":"
+            deciding = run[(places == names[0]) & (run["outcome"] == verdict)].iloc[0]
+            lines.append(f"{opening} {where}{example} {_finding(_part(deciding))}.")
+    beside = run[(run["outcome"] == NOT_JUDGED) & (places == places.iloc[0])].to_dict("records")
+    if values := [f"“{own['quantity']}” is {own['value']}" for own in map(_part, beside)]:
+        lines.append(f"Beside the test, on {places.iloc[0]}: {'; '.join(values)}.")
+    return lines
 
 
-def _why(test: pd.DataFrame, verdict: str) -> str:
-    """How many of a test's quantities give its verdict, and the first of them in full."""
-    parts = [_part(row) for row in test.to_dict("records") if row["outcome"] == verdict]
-    first = parts[0]
-    if first["reason"]:
-        found = f"“{first['quantity']}” cannot be judged, since {first['reason']}"
-    else:
-        found = f"“{first['quantity']}” is {first['value']} ({first['interval']})"
-        found += f", {AGAINST[verdict].format(first['needed'])}"
-    if len(parts) == 1:
-        return found
-    every = "both" if len(test) == 2 else f"all {len(test)}"
-    count = every if len(parts) == len(test) else f"{len(parts)} of its {len(test)}"
-    return f"{count} quantities {ARE[verdict]}. For one, {found}"
-
-
-def _sentence(text: str) -> str:
-    start = text.startswith("“")
-    return f"{text[:start]}{text[start].upper()}{text[start + 1 :]}."
+def _finding(part: Mapping[str, str]) -> str:
+    if part["reason"]:
+        return f"“{part['quantity']}” cannot be judged, since {part['reason']}"
+    against = AGAINST[part["outcome"]].format(part["needed"])
+    return f"“{part['quantity']}” is {part['value']} ({part['interval']}), {against}"
 
 
 def _text(cell: Any) -> str:

@@ -8,9 +8,9 @@ addEventListener("afterprint", () => {
   for (const part of unfolded) part.open = false;
 });
 
-// A link to a claim opens its comparison and its test.
+// A link to a claim, a figure or a table unfolds it.
 function unfoldTarget() {
-  document.querySelector(".claim:target details")?.setAttribute("open", "");
+  document.querySelector("details:target, .claim:target details")?.setAttribute("open", "");
 }
 addEventListener("hashchange", unfoldTarget);
 addEventListener("load", unfoldTarget);

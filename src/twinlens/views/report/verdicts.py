@@ -5,10 +5,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-HOLDS, FAILS, MIXED = "holds", "does not hold", "mixed"
+HOLDS, PARTLY, FAILS, MIXED = "holds", "partly holds", "does not hold", "mixed"
 INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
+NOT_JUDGED = "not judged"  # the outcome of a quantity that is only given beside a test
+ORIGINAL, STAND_IN = "the paper's model and data", "a stand-in"
 PLURALS = {
     HOLDS: "hold",
+    PARTLY: "partly hold",
     FAILS: "do not hold",
     MIXED: "are mixed",
     INCONCLUSIVE: "are inconclusive",
@@ -18,12 +21,12 @@ SINGULARS = {MIXED: "is mixed", INCONCLUSIVE: "is inconclusive", NOT_RUN: "was n
 
 
 def overall(verdicts: Iterable[str]) -> str:
-    """A claim holds only if it holds in every test, and is mixed if it holds in some."""
+    """A claim holds only if it holds in every test, and is mixed if tests disagree."""
     found = set(verdicts) - {NOT_RUN}
     if not found:
         return NOT_RUN
     if HOLDS in found:
-        return HOLDS if len(found) == 1 else MIXED
+        return MIXED if FAILS in found else PARTLY if INCONCLUSIVE in found else HOLDS
     return FAILS if FAILS in found else INCONCLUSIVE
 
 
