@@ -57,7 +57,9 @@ def _group(rows: pd.DataFrame) -> dict[str, Any]:
     """One model's items of one dataset. What holds for a whole item is stored once."""
     rows = rows.reset_index(drop=True)
     if "variant" not in rows:
-        rows["variant"] = variants(rows)
+        rows["variant"] = variants(
+            rows.assign(made_by="ffn_lens" if has(rows, "tokens") else "decoder_lens")
+        )
     names = list(rows["variant"].unique())
     rows = in_depth_order(rows)
     if has(rows, "score") and not pd.api.types.is_numeric_dtype(rows["score"]):
