@@ -20,6 +20,8 @@ def cards(monkeypatch):
         "get_device_name": names.__getitem__,
         "get_device_capability": lambda gpu: CAPABILITIES[names[gpu]],
         "mem_get_info": lambda gpu: (10_000 * (gpu + 1), 80_000),
+        "memory_reserved": lambda gpu: 5000 * gpu,
+        "memory_allocated": lambda gpu: 1000 * gpu,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, answer)
@@ -48,6 +50,6 @@ def test_no_product_is_sent_to_a_compiler(cards):
     assert torch.backends.python_native.is_operation_disabled("bmm")
 
 
-def test_a_spread_model_leaves_room_on_every_card(cards):
+def test_a_spread_model_leaves_room_on_every_card_and_reuses_cached_memory(cards):
     cards += ["L4", "L4"]
-    assert placement_arguments("cuda")["max_memory"] == {0: 8000, 1: 16_000}
+    assert placement_arguments("cuda")["max_memory"] == {0: 8000, 1: 19_200}

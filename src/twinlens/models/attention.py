@@ -3,12 +3,12 @@
 from typing import Any
 
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 GROUPED = "twinlens_grouped_sdpa"
 
 
-def use_grouped_attention(model: Any) -> None:
+def use_grouped_attention(model: PreTrainedModel) -> None:
     """On a CPU, let heads read their shared keys in place, where Transformers copies them."""
     config = model.config.get_text_config()
     key_heads = getattr(config, "num_key_value_heads", None)
@@ -17,7 +17,7 @@ def use_grouped_attention(model: Any) -> None:
         config._attn_implementation = GROUPED
 
 
-def use_eager_attention(model: Any) -> None:
+def use_eager_attention(model: PreTrainedModel) -> None:
     """The only kind that returns its attention weights. They stay those of the user's kind."""
     if model.config._attn_implementation == "sdpa":  # which ignores Gemma 2's cap on the scores
         for module in model.modules():
@@ -26,7 +26,7 @@ def use_eager_attention(model: Any) -> None:
     model.config._attn_implementation = "eager"
 
 
-def keep_decoder_causal(model: Any) -> None:
+def keep_decoder_causal(model: PreTrainedModel) -> None:
     """In Transformers 5.17, UMT5's decoder sees later tokens when it is given several at once."""
     if model.config.model_type == "umt5":
         for block in model.decoder.block:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from twinlens.errors import TwinlensError
+from twinlens.models.devices import free_bytes
 from twinlens.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -18,7 +19,7 @@ def fitting_batch_size(bytes_per_item: int, model: nn.Module, memory_gb: float |
     """How many items fit in the budget, which is on top of the model's weights."""
     if memory_gb is None:
         gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
-        free_gb = [torch.cuda.mem_get_info(gpu)[0] / 1e9 for gpu in gpus]
+        free_gb = [free_bytes(gpu) / 1e9 for gpu in gpus]
         memory_gb = min(free_gb) / 2 if gpus else CPU_BUDGET_GB
     return max(1, int(memory_gb * 1e9 // bytes_per_item))
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError, safe_open
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 
 from twinlens.errors import TwinlensError
 from twinlens.models import logic_transformer  # noqa: F401 (registers its architecture)
@@ -17,7 +18,8 @@ from twinlens.models.devices import placement_arguments
 from twinlens.models.hub import base_of_adapter, commit_of, fetch_model
 from twinlens.models.unwrapping import refuse_unless_in_weights
 
-Accept = Callable[[Any], object]  # raises on a config that it does not support
+Processor = PreTrainedTokenizerBase | ProcessorMixin
+Accept = Callable[[PreTrainedConfig], object]  # raises on a config that it does not support
 LOADING_ERRORS = (OSError, ValueError, ImportError, RuntimeError, SafetensorError)
 UNEMBEDDING = re.compile(r"(lm_head|embed_out|proj_out)\.")
 
@@ -29,7 +31,7 @@ def read_checkpoint(
     dtype: torch.dtype | None,
     revision: str | None,
     allow_pickle: bool,
-) -> tuple[Any, Any]:
+) -> tuple[torch.nn.Module, Processor]:
     """The model and its tokenizer. An adapter comes on its base model, unmerged."""
     folder = fetch_model(name, revision, allow_pickle)
     base = base_of_adapter(folder, allow_pickle)
@@ -49,7 +51,7 @@ def read_checkpoint(
         raise TwinlensError(f"Cannot load {name}: {str(error).strip().splitlines()[0]}") from error
 
 
-def _read_tokenizer(name: str | Path, folder: Path, config: Any) -> Any:
+def _read_tokenizer(name: str | Path, folder: Path, config: PreTrainedConfig) -> Processor:
     speech = config.model_type == "whisper"
     loader = transformers.AutoProcessor if speech else transformers.AutoTokenizer
     missing = TwinlensError(
@@ -70,8 +72,8 @@ def _read_tokenizer(name: str | Path, folder: Path, config: Any) -> Any:
 
 
 def _read_weights(
-    name: str | Path, folder: Path, config: Any, device: str, dtype: torch.dtype | None
-) -> Any:
+    name: str | Path, folder: Path, config: PreTrainedConfig, device: str, dtype: torch.dtype | None
+) -> PreTrainedModel:
     if dtype is None:
         keeps_half = device != "cpu" and config.dtype == torch.bfloat16
         dtype = torch.bfloat16 if keeps_half else torch.float32
@@ -90,7 +92,7 @@ def _read_weights(
     return model
 
 
-def _model_class(config: Any) -> Any:
+def _model_class(config: PreTrainedConfig) -> Any:
     if config.model_type == "whisper":
         return transformers.AutoModelForSpeechSeq2Seq
     if config.is_encoder_decoder:
@@ -119,7 +121,7 @@ def _check_adapter(name: str | Path, folder: Path) -> None:
     refuse_unless_in_weights(peft.PeftConfig.from_pretrained(str(folder)))
 
 
-def _with_adapter(model: Any, folder: Path) -> Any:
+def _with_adapter(model: PreTrainedModel, folder: Path) -> torch.nn.Module:
     import peft
 
     return peft.PeftModel.from_pretrained(model, folder, torch_device="cpu").eval()

@@ -7,17 +7,18 @@ import copy
 from collections.abc import Callable
 from functools import partial, wraps
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from torch import nn
 from transformers import PreTrainedConfig
 
+Module = TypeVar("Module", bound=nn.Module)
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
 # Hooks from these only watch, or move tensors between devices.
-HARMLESS_HOOKS = ("transformers.", "accelerate.", "twinlens.models.sites")
+HARMLESS_HOOKS = ("transformers.", "accelerate.", "twinlens.models.")
 
 
-def private_copy(model: nn.Module, *, keep_hooks: bool = True) -> Any:
+def private_copy(model: Module, *, keep_hooks: bool = True) -> Module:
     """New modules and configs that share the model's tensors. It takes next to no memory.
 
     Hooks, modes and kernels can then be set on the copy while other threads use the model.
@@ -54,7 +55,7 @@ def private_copy(model: nn.Module, *, keep_hooks: bool = True) -> Any:
         vars(copies[id(module)]).update(attributes)
     root = copies[id(model)]
     copies.clear()  # `copied` refers to itself, and would keep them until a garbage collection
-    return root
+    return cast(Module, root)
 
 
 def users_hooks(module: nn.Module) -> list[Callable[..., Any]]:

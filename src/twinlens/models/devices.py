@@ -1,10 +1,15 @@
 """Where a model runs, and in what precision."""
 
+import copy
+import gc
 import re
 from collections.abc import Iterable
 from typing import Any
 
 import torch
+from accelerate.hooks import remove_hook_from_submodules
+from accelerate.utils import send_to_device
+from torch import nn
 
 from twinlens.errors import TwinlensError, suggest
 
@@ -57,6 +62,44 @@ def placement_arguments(device: str) -> dict[str, Any]:
         return {}
     if device != "cuda":
         return {"device_map": device}
+    gc.collect()  # an earlier spread model lingers, since its hooks refer back to its modules
     gpus = range(torch.cuda.device_count())
-    room = {gpu: int(WEIGHTS_SHARE * torch.cuda.mem_get_info(gpu)[0]) for gpu in gpus}
+    room = {gpu: int(WEIGHTS_SHARE * free_bytes(gpu)) for gpu in gpus}
     return {"device_map": "sequential", "max_memory": room}
+
+
+def free_bytes(gpu: int | torch.device) -> int:
+    """What the driver has left, and what torch has cached and can use again."""
+    cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return torch.cuda.mem_get_info(gpu)[0] + cached
+
+
+def converted(model: nn.Module, device: str | None, dtype: torch.dtype | None) -> nn.Module:
+    """A whole copy, as if it had been loaded so. With no `device`, each part stays where it is."""
+    result = copy.deepcopy(model)
+    if device:
+        remove_hook_from_submodules(result)
+        vars(result).pop("hf_device_map", None)
+        nn.Module.to(result, device)
+    frequencies = {name: buffer for name, buffer in result.named_buffers() if "inv_freq" in name}
+    nn.Module.to(result, dtype=dtype)
+    for name, buffer in frequencies.items():  # rounded, they would turn far positions wrongly
+        owner, _, attribute = name.rpartition(".")
+        setattr(result.get_submodule(owner), attribute, buffer)
+    return result
+
+
+def move_inputs_early(model: nn.Module) -> None:
+    """In a private copy of a spread model, let a module's sites see its inputs on its own GPU.
+
+    accelerate moves them inside `forward`, which is after torch has run the pre-hooks.
+    """
+    for module in model.modules():
+        placing = vars(module).get("_hf_hook")
+        if getattr(placing, "execution_device", None) is not None and module is not model:
+            module.register_forward_pre_hook(_move_inputs, with_kwargs=True)
+
+
+def _move_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    device, skipped = module._hf_hook.execution_device, module._hf_hook.skip_keys
+    return send_to_device(args, device), send_to_device(kwargs, device, skip_keys=skipped)

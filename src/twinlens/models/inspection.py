@@ -1,22 +1,21 @@
 """What has been done to a model or its tokenizer since it was built, and what to call it."""
 
-from typing import Any
-
 from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from twinlens.models.copying import users_hooks
 
 
-def model_name(model: Any) -> str:
+def model_name(model: PreTrainedModel) -> str:
     return f"{model.name_or_path or 'This model'} ({model.config.model_type})"
 
 
-def model_revision(model: Any) -> str | None:
+def model_revision(model: PreTrainedModel) -> str | None:
     """The hub commit that the model was loaded from, where Transformers keeps it."""
     return getattr(model.config, "_commit_hash", None)
 
 
-def pads_or_truncates(tokenizer: Any) -> bool:
+def pads_or_truncates(tokenizer: PreTrainedTokenizerBase) -> bool:
     """Calling a tokenizer resets both settings, so one that has either must be copied first."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     return backend is not None and bool(backend.padding or backend.truncation)

@@ -1,7 +1,6 @@
 """Faster forms of the operations that take most of either lens's time on a CPU."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +33,7 @@ def use_cpu_kernels(*modules: nn.Module, prepack: bool = False) -> None:
                 vars(part)["forward"] = _onednn_linear(part.weight, part.bias, prepack)
 
 
-def float32_logits(head: Any, hidden: Tensor) -> Tensor:
+def float32_logits(head: nn.Module, hidden: Tensor) -> Tensor:
     """The unembedding in float32. Rounded to bfloat16, a logit near 20 moves in steps of 1/8."""
     if hidden.dtype not in (torch.bfloat16, torch.float16):
         return head(hidden).float()

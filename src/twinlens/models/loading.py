@@ -13,7 +13,7 @@ from twinlens.errors import TwinlensError, warn
 from twinlens.models.attention import keep_decoder_causal
 from twinlens.models.checkpoints import Accept, read_checkpoint
 from twinlens.models.copying import private_copy
-from twinlens.models.devices import choose_device, choose_dtype
+from twinlens.models.devices import choose_device, choose_dtype, move_inputs_early
 from twinlens.models.inspection import is_quantised
 from twinlens.models.unwrapping import unwrapped
 
@@ -76,6 +76,7 @@ def opened(source: ModelSource, accept: Accept, placement: Placement) -> Iterato
             accept(model.config)
             model = _placed(model, placement)
         keep_decoder_causal(model)
+        move_inputs_early(model)
         yield model.eval(), tokenizer
 
 

@@ -1,6 +1,5 @@
 """The loaded model that every call starts from."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,19 +7,18 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import torch
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
+from transformers import PreTrainedModel
 
 from twinlens.arguments import positive_number, whole_number
 from twinlens.errors import TwinlensError, suggest, warn
 from twinlens.models.attention import keep_decoder_causal
-from twinlens.models.checkpoints import Accept, read_checkpoint
+from twinlens.models.checkpoints import Accept, Processor, read_checkpoint
 from twinlens.models.checks import state_of
 from twinlens.models.copying import private_copy
-from twinlens.models.devices import choose_device, choose_dtype
+from twinlens.models.devices import choose_device, choose_dtype, converted, move_inputs_early
 from twinlens.models.inspection import is_quantised
 from twinlens.models.unwrapping import unwrapped
 
-Processor = PreTrainedTokenizerBase | ProcessorMixin
 Parts = TypeVar("Parts")
 
 
@@ -52,7 +50,7 @@ class Model:
     tokenizer: Processor
     batch_size: int | None = None
     memory_gb: float | None = None
-    _idle: dict[Any, tuple[int | None, Any]] = field(default_factory=dict)
+    _idle: dict[Any, tuple[int, Any]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.network, self.tokenizer))
@@ -86,9 +84,11 @@ class Model:
             state = state_of(self.network)
             kept_for, parts = self._idle.pop(prepare, (None, None))
             if state is None or kept_for != state:
+                del parts  # which may hold a second copy of the weights
                 parts = prepare(_bare_copy(self.network))
             yield parts
-            self._idle[prepare] = state, parts
+            if state is not None:
+                self._idle[prepare] = state, parts
 
 
 ModelSource = str | Path | Model | tuple[torch.nn.Module, Processor]
@@ -138,18 +138,22 @@ def _from_pair(source: Any) -> Model:
 def _bare_copy(network: torch.nn.Module) -> PreTrainedModel:
     bare = unwrapped(private_copy(network))
     keep_decoder_causal(bare)
+    move_inputs_early(bare)
     return bare.eval()
 
 
 def _moved(model: Model, device: str | None, dtype: torch.dtype | None) -> Model:
     """The model itself, unless it was asked for somewhere or in some precision that it is not."""
     network = _bare_copy(model.network)
-    device, dtype = choose_device(device or network.device), dtype or network.dtype
-    if dtype == network.dtype and device in (str(network.device), network.device.type):
+    places = {weight.device for weight in network.parameters()}
+    device = choose_device(device) if device else None
+    if all(device in (str(place), place.type) for place in places):
+        device = None
+    if device is None and dtype in (None, network.dtype):
         return model
     if is_quantised(network):
         raise TwinlensError(
             "A quantised model cannot change its device or dtype. Load it as you want it run."
         )
     with torch.inference_mode(False):
-        return replace(model, network=copy.deepcopy(network).to(device, dtype), _idle={})
+        return replace(model, network=converted(network, device, dtype), _idle={})

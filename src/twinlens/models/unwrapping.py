@@ -13,7 +13,7 @@ from twinlens.models.copying import users_hooks
 ROUTED_ADAPTERS = ("ADAPTION_PROMPT", "POLY", "XLORA")
 
 
-def unwrapped(model: nn.Module) -> Any:
+def unwrapped(model: nn.Module) -> PreTrainedModel:
     """Take off `torch.compile`, data parallelism and PEFT. Adapters stay inside their layers.
 
     Compiled blocks are replaced in place, so `model` must be a private copy.

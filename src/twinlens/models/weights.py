@@ -69,7 +69,7 @@ def _active_loras(layer: Any) -> list[str]:
     return [name for name in layer.active_adapters if name in layer.lora_A]
 
 
-def _probed(layer: Any) -> Tensor:
+def _probed(layer: nn.Module) -> Tensor:
     """Feed it each unit vector. That reads any adapter and any quantised format as it is run."""
     inputs = shape_of(layer)[1]
     bias = layer(_zeros(layer, 1)).float()
