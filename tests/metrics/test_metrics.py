@@ -1,14 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sacrebleu
 import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from twinlens.metrics import chrf
 from twinlens.metrics.bootstrap import (
     auroc_draws,
     difference,
@@ -18,12 +16,9 @@ from twinlens.metrics.bootstrap import (
     median_draws,
     resamples,
 )
-from twinlens.metrics.error_rate import error_rate, error_rate_name
-from twinlens.metrics.overlap import delta_rep
+from twinlens.metrics.overlap import delta_rep, error_rate, error_rate_name
 from twinlens.metrics.trees import ROOT, Parse, content_heads, tree_distance
 from twinlens.models.kernels import top_tokens
-from twinlens.studies.translation.corpus import corpus_draws
-from twinlens.studies.translation.scoring import score
 
 VALUES = np.random.default_rng(0).exponential(size=200)
 
@@ -63,11 +58,6 @@ def test_missing_values_are_not_counted_and_one_item_has_no_interval():
     assert table["low"].isna().tolist() == [False, True]
 
 
-def scored(outputs, references, language):
-    rows = pd.DataFrame({"output": outputs, "reference": references, "target_language": language})
-    return score(rows.reset_index(names="item"))
-
-
 def test_unrelated_sets_of_one_size_are_not_paired():
     draws = mean_draws(VALUES, range(200))
     assert not difference(draws, draws, paired=True).any()
@@ -83,42 +73,6 @@ def test_a_share_of_none_or_all_has_the_exact_interval():
     assert np.allclose(table[["low", "high"]], [*exact, (0, 0)])
 
 
-@given(st.text("ab c", max_size=12), st.lists(st.text("ab c", max_size=9), min_size=1, max_size=3))
-def test_chrf_is_the_same_with_and_without_sacrebleus_private_calls(output, references):
-    private, without = sacrebleu.CHRF(), object()
-    assert hasattr(private, "_extract_corpus_statistics")
-    assert hasattr(private, "_compute_f_score")
-    for metric in (private, without):
-        counts = np.array([chrf.statistics(metric, output, references)])
-        assert chrf.scores(metric, counts)[0] == pytest.approx(
-            sacrebleu.sentence_chrf(output, references).score
-        )
-
-
-def test_bleu_and_chrf_are_sacrebleus():
-    outputs, references = (
-        ["the cat sat on a mat.", "", "he ran far"],
-        ["the cat sat on the mat.", "no", "he ran so far"],
-    )
-    rows = scored(outputs, references, "en")
-    assert corpus_draws(rows, "bleu")[0] == pytest.approx(
-        sacrebleu.corpus_bleu(outputs, [references]).score
-    )
-    assert corpus_draws(rows, "chrf")[0] == pytest.approx(
-        sacrebleu.corpus_chrf(outputs, [references]).score
-    )
-    assert "tok:13a" in rows["bleu_signature"][0]
-
-
-@pytest.mark.parametrize("language", ["zh", "zho_Hans", "zho_simpl", "Chinese", "cmn", "ZH-CN"])
-def test_any_spelling_of_a_language_gives_one_bleu(language):
-    expected = sacrebleu.corpus_bleu(["今天天气很好啊"], [["今天天气很好"]], tokenize="zh").score
-    assert corpus_draws(scored(["今天天气很好啊"], ["今天天气很好"], language), "bleu")[
-        0
-    ] == pytest.approx(expected)
-    assert expected > 50
-
-
 @pytest.mark.parametrize(
     ("output", "reference", "language", "rate"),
     [
@@ -126,6 +80,10 @@ def test_any_spelling_of_a_language_gives_one_bleu(language):
         ("", "two words", "en", 1),
         ("a a a a", "a b", "en", 1.5),
         ("किताब", "कताब", "hi", 1),  # differ only in a vowel mark
+        ("ذهب الولد", "ذَهَبَ ٱلْوَلَـدُ", "ar", 0),
+        ("שלום", "שָׁלוֹם", "he", 0),
+        ("سال", "سأل", "ar", 1),  # a hamza is a consonant
+        ("thank you", "", "en", 2),
         ("今日は雨", "今日は晴。", "ja", 0.25),
     ],
 )

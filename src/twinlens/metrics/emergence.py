@@ -1,12 +1,12 @@
 """Where along the encoder an answer emerges or is lost, and what leaving it early would cost."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.metrics.scoring import curve_columns, judged, place_columns, score
+from twinlens.metrics.named import MetricSource
+from twinlens.metrics.scoring import Columns, curve_columns, judged, place_columns, score_table
 
 # Each event of an item, and the flag whose first layer it is.
 EVENTS = {"settled": "settled", "first_right": "right_so_far", "lost": "lost"}
@@ -15,16 +15,16 @@ EVENTS = {"settled": "settled", "first_right": "right_so_far", "lost": "lost"}
 def emergence(
     table: pd.DataFrame,
     references: Any = None,
-    metric: str = "chrf",
+    metric: MetricSource = "chrf",
     *,
     language: str | None = None,
     right: float | None = None,
-    by: str | Sequence[str] = (),
+    by: Columns = (),
 ) -> pd.DataFrame:
     """Follow each item of a DecoderLens table up the layers.
 
-    It takes the arguments of `score`, and `right`: the score from which an output is right
-    (by default chrF 50, BLEU 30, or an error rate of 0.1).
+    It takes the arguments of `score`, and `right`: the score from which an output is right. By
+    default that is chrF 50, BLEU 30 or an error rate of 0.1, and a short answer must be exact.
 
     Returns:
         A row for each item. `settled_layer`: from here on the output is the top layer's.
@@ -32,34 +32,32 @@ def emergence(
         that, and `spoiled` if there is one. `right`: whether the top layer is.
         With sub-layers, each `_layer` has a `_site`.
     """
-    rows = judged(table, references, metric, language, right)
-    return item_events(rows, curve_columns(rows, by))
+    rows = _with_stored_work(judged(table, references, metric, language, right, by))
+    curves = curve_columns(rows, by)
+    if "top_layer" in rows:
+        is_top = (rows["layer"] == rows["top_layer"]) & (rows.get("site") != "attention")
+        is_known = is_top | rows["top_layer"].isna()
+        if not is_known.groupby([rows[key] for key in (*curves, "item")], dropna=False).any().all():
+            raise TwinlensError(
+                "emergence compares each layer with the top one, which this table lacks for some "
+                "items. Keep its rows, or add it to `layers`."
+            )
+    return item_events(rows, [*curves, "metric"]).assign(made_by="emergence")
 
 
 def early_exit(
     table: pd.DataFrame,
     references: Any = None,
-    metric: str = "chrf",
+    metric: MetricSource = "chrf",
     *,
     language: str | None = None,
-    by: str | Sequence[str] = (),
+    by: Columns = (),
 ) -> pd.DataFrame:
     """`score`'s table with `work_saved`: the share of the encoder's arithmetic above each layer."""
-    scores = score(table, references, metric, language=language, by=by)
-    if "work_saved" in table:
-        keys = [column for column in scores if column in table and column != "score"]
-        saved = table.groupby(keys, as_index=False, dropna=False)["work_saved"].mean()
-    elif "encoder_work" in table.attrs:
-        keys, work = place_columns(table), pd.DataFrame(table.attrs["encoder_work"])
-        saved = work.assign(work_saved=1 - work["share"]).drop_duplicates(keys, keep="last")
-    else:
-        raise TwinlensError(
-            "This table does not say how much work each layer takes. Call early_exit on each "
-            "table as decoder_lens or read_table returned it, and join the results."
-        )
-    exits = scores.merge(saved[[*keys, "work_saved"]], on=keys, validate="many_to_one")
-    exits.attrs = scores.attrs
-    return exits
+    rows = _with_stored_work(judged(table, references, metric, language, by=by))
+    if "work_saved" not in rows:
+        raise TwinlensError("The table lacks decoder_lens's column 'work_saved'.")
+    return score_table(rows, by, table.attrs, ["work_saved"])
 
 
 def with_flags(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -90,3 +88,14 @@ def item_events(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         items = items.merge(first, on=keys, how="left", validate="one_to_one")
     items = items.rename(columns={"correct": "right"}).assign(spoiled=items["lost_layer"].notna())
     return items.sort_values(keys, ignore_index=True)
+
+
+def _with_stored_work(rows: pd.DataFrame) -> pd.DataFrame:
+    """`work_saved` and `top_layer` for the first release's tables, which had them in `attrs`."""
+    if "work_saved" in rows or "encoder_work" not in rows.attrs:
+        return rows
+    work, places = pd.DataFrame(rows.attrs["encoder_work"]), place_columns(rows)
+    top = work["layer"].max() + (work["share"].max() < 1)  # or some layer above those it read
+    work = work.drop_duplicates(places, keep="last")
+    saved = work[places].assign(work_saved=1 - work["share"], top_layer=top)
+    return rows.merge(saved, on=places, validate="many_to_one")

@@ -1,128 +1,211 @@
-"""The metrics that a user can name. Each counts in an output, and scores summed counts."""
+"""The metrics that a user can name or write. Each counts in an output, and scores summed counts."""
 
+import json
+import math
+import re
+import runpy
+import shutil
+import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import NamedTuple
 
-import jiwer
 import numpy as np
-import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from twinlens.errors import warn
-from twinlens.metrics.bootstrap import ratio
-from twinlens.metrics.names import CER, CONTAINS, EXACT, WER
-from twinlens.metrics.overlap import bleu_for, corpus_scores, sentence_statistics
-from twinlens.text.folding import fold, words
-from twinlens.text.languages import has_spaces
+from twinlens.errors import TwinlensError, suggest
+from twinlens.metrics import overlap
+from twinlens.text.languages import has_spaces, language_by_script
 
-UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
-IN_A_WORD = rf"(?!{UNSPACED.pattern})[\p{{L}}\p{{N}}\p{{M}}]"
+EXACT, CONTAINS, WER, CER, COMET = "exact match", "contains", "WER", "CER", "COMET"
+COMET_MODEL = "Unbabel/wmt22-comet-da"
+SHORT_ANSWER = 3  # terms
+
+# A name, `file.py:function`, or a function of an output and its references.
+MetricSource = str | Callable[[str, list[str]], float]
+
+
+class Case(NamedTuple):
+    """One output, and all that a metric may know of its item."""
+
+    output: str
+    references: tuple[str, ...]
+    language: str
+    prompt: str
+
+
+Counting = Callable[[list[Case]], Sequence[Sequence[float]]]
+
+
+def share(totals: np.ndarray) -> np.ndarray:
+    """The first count over the second. As in jiwer, edits to no words at all count as they are."""
+    return totals[:, 0] / np.maximum(totals[:, 1], 1)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`count` takes an output, its references and their language."""
-
     name: str
-    count: Callable[[str, Sequence[str], str], Sequence[int]]
-    from_totals: Callable[[np.ndarray], np.ndarray]
+    count: Counting
     threshold: float  # of a right output, unless the user gives another
-    lower_is_better: bool = False
+    from_totals: Callable[[np.ndarray], np.ndarray] = share
 
-    def statistics(
-        self, outputs: Sequence[str], references: Sequence[Sequence[str]], language: str | None
-    ) -> np.ndarray:
-        """(outputs, counts). Layers often agree, so each distinct output is counted once."""
-        cases = list(zip(outputs, map(tuple, references), strict=True))
-        counts = {case: self.count(*case, language or "en") for case in set(cases)}
-        return np.array([counts[case] for case in cases])
+    @property
+    def is_error_rate(self) -> bool:
+        return self.name in (WER, CER)
+
+    def statistics(self, cases: list[Case]) -> np.ndarray:
+        """(cases, counts). Layers often agree, so each distinct case is counted once."""
+        distinct = list(dict.fromkeys(cases))
+        counts = dict(zip(distinct, self.count(distinct), strict=True))
+        return np.array([counts[case] for case in cases], float)
 
     def own_scores(self, statistics: np.ndarray) -> np.ndarray:
         """Each output's score by itself."""
         if self.name == "BLEU":  # or a right output of three words would score zero
-            return corpus_scores(BLEU(effective_order=True), statistics)
+            return overlap.corpus_scores(BLEU(effective_order=True), statistics)
         return self.from_totals(statistics)
 
-    def is_right(self, scores: np.ndarray, threshold: float | None = None) -> np.ndarray:
-        """Whether each output's own score is good enough."""
+    def is_right(
+        self, scores: np.ndarray, threshold: float | None = None, cases: Sequence[Case] = ()
+    ) -> np.ndarray:
+        """Whether each output's own score is good enough. A short answer must be a reference."""
         bound = self.threshold if threshold is None else threshold
-        return scores <= bound if self.lower_is_better else scores >= bound - 1e-9
+        right = scores <= bound if self.is_error_rate else scores >= bound - 1e-9
+        for row, case in enumerate(cases if self._matches_short_answers(threshold) else ()):
+            if all(len(overlap.terms(text)) <= SHORT_ANSWER for text in case.references):
+                right[row] = any(overlap.equals(case.output, text) for text in case.references)
+        return right
 
     def rule(self, threshold: float | None = None) -> str:
         """When an output is right, in words."""
         if self.name in (EXACT, CONTAINS):
             return f"the output {'is' if self.name == EXACT else 'contains'} a reference"
         bound = self.threshold if threshold is None else threshold
-        return f"{self.name} of {bound:g} or {'less' if self.lower_is_better else 'more'}"
+        rule = f"{self.name} of {bound:g} or {'less' if self.is_error_rate else 'more'}"
+        return rule + ", or a short answer exactly" * self._matches_short_answers(threshold)
+
+    def _matches_short_answers(self, threshold: float | None) -> bool:
+        """By overlap, "incorrect" is nearly "correct", and "Yes" is far from "yes"."""
+        return threshold is None and self.name in ("chrF", "BLEU", COMET)
 
 
-def metric_for(name: str, language: str | None, references: Sequence[Sequence[str]]) -> Metric:
-    """The metric of that name. For a language that is written without spaces, WER becomes CER."""
-    if name in (WER, "BLEU") and not language and _lack_spaces(references):
-        warn(f"{name} counts words, and these references have no spaces. Give their language.")
-    return METRICS[CER if name == WER and language and not has_spaces(language) else name]
+def metric_name(spelling: str) -> str:
+    """`exact match` for any of `exact` and `Exact_Match`. One that names a file stays as it is."""
+    if ":" in spelling:
+        return spelling
+    known = {name.casefold(): name for name in METRICS} | {"exact": EXACT}
+    plain = re.sub(r"[\s_-]+", " ", spelling).strip().casefold()
+    if plain not in known:
+        raise TwinlensError(f"Unknown metric {spelling!r}. {suggest(plain, METRICS)}")
+    return known[plain]
 
 
-def share(totals: np.ndarray) -> np.ndarray:
-    """The first count over the second."""
-    return ratio(totals[:, 0], totals[:, 1])
+def metric_for(source: MetricSource) -> Metric:
+    if callable(source):
+        return _own_metric(source)
+    name = metric_name(str(source))
+    if name.casefold().startswith("comet:"):
+        return Metric(COMET, partial(_comet, model=name.partition(":")[2]), 0.8)
+    return METRICS.get(name) or _own_metric(_function_in_file(name))
 
 
-def _lack_spaces(references: Sequence[Sequence[str]]) -> bool:
-    return 2 * sum(bool(UNSPACED.search(own[0])) for own in references) > len(references)
+def comet_python() -> Path:
+    """COMET needs older libraries than ours, so it runs in the Python that it is installed in."""
+    if not (program := shutil.which("comet-score")):
+        raise TwinlensError(
+            "COMET needs an environment of its own, with its comet-score on the PATH. "
+            "Run `pipx install --python 3.11 --preinstall 'setuptools<81' unbabel-comet`."
+        )
+    return Path(program).resolve().with_name("python")
 
 
-def _bare(text: str) -> str:
-    """Ignoring case, Unicode form, extra spaces and a final stop."""
-    return regex.sub(r"(?<=.)[.。]$", "", fold(text)).strip()
+def _function_in_file(source: str) -> Callable[[str, list[str]], float]:
+    file, _, name = source.rpartition(":")
+    if not Path(file).is_file():
+        raise TwinlensError(f"There is no file {file!r}. Name your metric as file.py:function.")
+    if not callable(function := runpy.run_path(file).get(name)):
+        raise TwinlensError(f"{file} has no function {name!r}.")
+    return function
 
 
-def _exact(output: str, references: Sequence[str], language: str) -> list[int]:
-    return [_bare(output) in map(_bare, references), 1]
+def _own_metric(function: Callable[[str, list[str]], float]) -> Metric:
+    name = getattr(function, "__name__", "")
+    name = name if name.isidentifier() and name not in METRICS else "your metric"
+
+    def value(case: Case) -> float:
+        found = function(case.output, list(case.references))
+        if not isinstance(found, Real | np.bool_) or not math.isfinite(found):
+            raise TwinlensError(f"{name} must give a number, and gave {found!r} for {case[:2]}.")
+        return float(found)
+
+    return Metric(name, lambda cases: [(value(case), 1) for case in cases], 0.5)
 
 
-def _contains(output: str, references: Sequence[str], language: str) -> list[int]:
-    """As whole words, so that 4 is not found in 14."""
-    said = fold(output)
-    for text in map(_bare, references):
-        before = f"(?<!{IN_A_WORD})" if regex.match(IN_A_WORD, text[0]) else ""
-        after = f"(?!{IN_A_WORD})" if regex.match(IN_A_WORD, text[-1]) else ""
-        if regex.search(before + regex.escape(text) + after, said):
-            return [1, 1]
-    return [0, 1]
+def _best(compare: Callable[[str, str], float]) -> Counting:
+    """A mean over items, each against the reference that suits its output best."""
+    return lambda cases: [
+        (max(compare(case.output, text) for text in case.references), 1) for case in cases
+    ]
 
 
-def _edits(output: str, references: Sequence[str], language: str, *, letters: bool) -> list[int]:
+def _contains(cases: list[Case]) -> list[tuple[bool, int]]:
+    return [
+        (any(overlap.contains(output, text, prompt) for text in references), 1)
+        for output, references, _, prompt in cases
+    ]
+
+
+def _edits(cases: list[Case], *, by_character: bool = False) -> list[tuple[int, int]]:
     """The edits to the nearest reference, and its length."""
-
-    def spaced(text: str) -> str:
-        return " ".join("".join(words(text)) if letters else words(text))
-
     found = []
-    for meant in map(spaced, references):
-        aligned = jiwer.process_words(meant, spaced(output))
-        edits = aligned.substitutions + aligned.deletions + aligned.insertions
-        found.append([edits, len(meant.split())])
-    return min(found, key=lambda counts: counts[0] / max(counts[1], 1))
+    for output, references, language, _ in cases:
+        if has_spaces(language):  # the other items' script may not be this one's
+            language = "zh" if by_character else language_by_script(" ".join(references))
+        counts = [overlap.edits(output, text, language) for text in references]
+        found.append(min(counts, key=lambda own: own[0] / max(own[1], 1)))
+    return found
 
 
-def _bleu(output: str, references: Sequence[str], language: str) -> list[int]:
-    return sentence_statistics(bleu_for(language), [output], [references])[0]
+def _bleu(cases: list[Case]) -> list[list[int]]:
+    return [
+        overlap.sentence_statistics(overlap.bleu_for(language), [output], [references])[0]
+        for output, references, language, _ in cases
+    ]
 
 
-def _chrf(output: str, references: Sequence[str], language: str) -> list[int]:
-    return sentence_statistics(CHRF(), [output], [references])[0]
+def _chrf(cases: list[Case]) -> list[list[int]]:
+    outputs, references, *_ = zip(*cases, strict=True)
+    return overlap.sentence_statistics(CHRF(), outputs, references)
+
+
+def _comet(cases: list[Case], model: str = COMET_MODEL) -> list[tuple[float, int]]:
+    from twinlens.models.hub import describe_comet  # no other metric needs the hub's client
+
+    if not all(case.prompt for case in cases):
+        raise TwinlensError("COMET reads the source too. Give the table a column 'source'.")
+    command = [comet_python(), "-I", Path(__file__).with_name("comet.py")]
+    command.append(Path(str(describe_comet(model)["folder"])))
+    triples = [(case.prompt, case.output, text) for case in cases for text in case.references]
+    ran = subprocess.run(command, input=json.dumps(triples), capture_output=True, text=True)
+    if ran.returncode:
+        raise TwinlensError(f"COMET failed: {ran.stderr.strip()[-500:]}")
+    scores = iter(json.loads(ran.stdout.splitlines()[-1]))
+    return [(max(next(scores) for _ in case.references), 1) for case in cases]
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric(EXACT, _exact, share, 1),
-        Metric(CONTAINS, _contains, share, 1),
-        Metric("chrF", _chrf, partial(corpus_scores, CHRF()), 50),
-        Metric("BLEU", _bleu, partial(corpus_scores, BLEU()), 30),
-        Metric(WER, partial(_edits, letters=False), share, 0.1, lower_is_better=True),
-        Metric(CER, partial(_edits, letters=True), share, 0.1, lower_is_better=True),
+        Metric(EXACT, _best(overlap.equals), 1),
+        Metric(CONTAINS, _contains, 1),
+        Metric("F1", _best(overlap.token_f1), 0.6),
+        Metric("chrF", _chrf, 50, partial(overlap.corpus_scores, CHRF())),
+        Metric("BLEU", _bleu, 30, partial(overlap.corpus_scores, BLEU())),
+        Metric(WER, _edits, 0.1),
+        Metric(CER, partial(_edits, by_character=True), 0.1),
+        Metric(COMET, _comet, 0.8),
     )
 }

@@ -7,11 +7,14 @@ import regex
 from opencc import OpenCC
 
 HAN = regex.compile(r"\p{Han}")
+# Arabic and Hebrew are written with or without their vowels, and Arabic letters may be stretched.
+OPTIONAL_MARKS = regex.compile(r"(?V1)[[\p{Mn}&&[\p{InArabic}\p{InHebrew}]]\N{ARABIC TATWEEL}]")
 
 
 def fold(text: str) -> str:
-    """Make forms, letter cases, and Traditional and Simplified Chinese equal."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
+    """Make forms, letter cases, optional vowels, and Traditional and Simplified Chinese equal."""
+    folded = OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKC", text).casefold())
+    folded = folded.replace("\N{ARABIC LETTER ALEF WASLA}", "\N{ARABIC LETTER ALEF}")
     return " ".join((_simplifier().convert(folded) if HAN.search(folded) else folded).split())
 
 

@@ -4,10 +4,12 @@ import unicodedata
 from functools import cache
 
 import langcodes
+import regex
 
 from twinlens.errors import TwinlensError
 
 WITHOUT_SPACES = {"bo", "ja", "km", "lo", "my", "th", "yue", "zh"}
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 
 
 @cache
@@ -35,3 +37,15 @@ def three_letter_code(spelling: str) -> str:
 
 def has_spaces(spelling: str) -> bool:
     return language_code(spelling) not in WITHOUT_SPACES
+
+
+def language_by_script(text: str) -> str:
+    """A language that is scored as this text should be: Chinese, another unspaced one, or English.
+
+    A name in another script changes nothing, since characters are weighed against words.
+    """
+    spaced_words = regex.findall(r"\p{L}[\p{L}\p{M}]*", regex.sub(UNSPACED, " ", text))
+    unspaced = regex.findall(UNSPACED, text)
+    if len(unspaced) <= len(spaced_words):
+        return "en"
+    return "zh" if len(regex.findall(r"\p{Han}", text)) > 0.9 * len(unspaced) else "ja"

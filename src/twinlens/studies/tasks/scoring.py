@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from twinlens.metrics.named import METRICS
 from twinlens.metrics.scoring import judged
 from twinlens.studies.tasks.kinds import FIRST_TOKEN
 from twinlens.text.languages import has_spaces
@@ -20,8 +19,7 @@ def score(
     if "rank" in rows:
         return _first_tokens(rows)
     written_in = "en" if task == "translate" else target_language or language or _spoken(rows)
-    scored = judged(rows, None, metric, written_in, right)
-    return scored.assign(rule=METRICS[scored["metric"].iloc[0]].rule(right))
+    return judged(rows, None, metric, written_in, right)
 
 
 def _first_tokens(rows: pd.DataFrame) -> pd.DataFrame:

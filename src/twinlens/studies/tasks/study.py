@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from twinlens.datasets.sources import Sources
 from twinlens.errors import TwinlensError, warn
-from twinlens.metrics.names import CONTAINS, EXACT, metric_name
+from twinlens.metrics.named import CONTAINS, EXACT, metric_name
 from twinlens.studies.credits import sample_credit
 from twinlens.studies.settings import (
     Beams,
