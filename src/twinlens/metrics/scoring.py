@@ -72,7 +72,7 @@ def judged(
     curves = curve_columns(rows, by)
     languages = pd.Series(language, rows.index) if language else _scripts(rows, curves)
     # COMET wants the source without a prompt around it, where the table has that.
-    asked = ["source"] * (chosen.name == "COMET") + ["input", "prompt"]
+    asked = ["source"] * (chosen.name == "COMET") + ["prompt", "input"]
     prompts = next((rows[name].fillna("") for name in asked if name in rows), [""] * len(rows))
     cases = list(map(Case, rows["output"], map(tuple, rows["references"]), languages, prompts))
     statistics = chosen.statistics(cases)
