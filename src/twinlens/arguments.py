@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from itertools import islice
@@ -16,6 +17,17 @@ from twinlens.errors import TwinlensError, suggest
 
 # Whole numbers with a default of their own, where None means nothing.
 NEVER_NONE = ("depth", "edges", "min_votes", "num_beams", "resamples", "seed", "top")
+
+
+@dataclass(frozen=True)
+class ShownCell:
+    """A workbook's number or date, with the text that the user sees in its place, if known."""
+
+    value: Any
+    text: str | None
+
+    def __repr__(self) -> str:
+        return self.text or str(self.value)
 
 
 @overload
@@ -105,9 +117,9 @@ def check_text(name: str, text: str) -> str:
 
 def cell_text(name: str, cell: Any) -> str:
     """A table's cell as text. Spreadsheets store what looks like a number as one."""
-    cell = plain(cell)
+    cell = cell.text if isinstance(cell, ShownCell) and cell.text else plain(cell)
     if not isinstance(cell, str | Real | Decimal):
-        advice = "Format the column as text." if isinstance(cell, date | time) else ""
+        advice = "Format the column as text." if isinstance(cell, ShownCell | date | time) else ""
         raise TwinlensError(f"{name} must be text, not {brief(cell)}. {advice}".strip())
     value: Any = cell
     return check_text(name, str(int(value) if is_whole(value) else value))

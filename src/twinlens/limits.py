@@ -1,12 +1,15 @@
 """How large each thing that a user sets or brings may be. `docs/files.md` lists these."""
 
+from twinlens.errors import TwinlensError
+
 INPUTS = 10_000_000  # in one call
 INPUT_CHARACTERS = 1_000_000
 FILE_BYTES = 2 * 10**9  # a table or list of inputs, which is read whole
 CELLS = 50_000_000  # in such a table, empty ones too
 WORKBOOK_ROWS = 1_048_575  # Excel's own, below a header
 WORKBOOK_CHARACTERS = 32_767  # in one cell
-CLIP_SECONDS = 30
+CLIP_SECONDS = 30  # one window of a recording
+RECORDING_HOURS = 6
 CLIP_CHANNELS = 16
 LOWEST_SAMPLE_RATE = 1_000
 HIGHEST_SAMPLE_RATE = 768_000
@@ -32,3 +35,16 @@ HIGHEST = {
     "seed": 2**63 - 1,
     "top": 1_000_000,
 }
+
+
+def check_file(path: object, *, size: int = 0, rows: int = 0, cells: int = 0) -> None:
+    """Refuse a file that holds too much, once it is unpacked and its gaps are filled."""
+    if size > FILE_BYTES:
+        limit = f"{FILE_BYTES / 10**9:g} GB"
+    elif rows > INPUTS + 1:  # one may be the header
+        limit = f"{INPUTS:,} rows"
+    elif cells > CELLS:
+        limit = f"{CELLS:,} cells"
+    else:
+        return
+    raise TwinlensError(f"{path} holds more than the limit of {limit}. Split it.")

@@ -110,7 +110,7 @@ def test_the_output_carries_the_inputs_columns(command, llama, output):
     pd.DataFrame(rows).to_csv("in.csv", index=False)
     command("ffn", llama, "--input", "in.csv", "--output", output)
     first = read_table(output).query("layer == 0")
-    carried = first[["text", "id", "input_target", "input_layer"]]
+    carried = first[["Text", "id", "input_target", "input_layer"]]
     assert carried.to_numpy().T.tolist() == list(rows.values())
 
 

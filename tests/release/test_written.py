@@ -37,7 +37,8 @@ def test_every_table_of_the_workflow_opens_whole_and_saves_again(written, tmp_pa
     assert len(paths) > 50
     for path in paths:
         table = read_table(path)
-        pd.testing.assert_frame_equal(table, pd.read_parquet(path))
+        rows = pd.read_parquet(path)
+        pd.testing.assert_frame_equal(table[rows.columns], rows)
         stored = json.loads(pq.read_schema(path).metadata[b"twinlens"])
         assert read_metadata(path) == stored
         assert table.attrs.items() >= stored.items()

@@ -57,7 +57,7 @@ def test_what_was_meant_is_taken():
         (as_inputs, ("a" * 1_000_001,), "the limit is 1,000,000"),
         (as_inputs, ([{"role": "user"}],), "message 1, needs a 'role' and a 'content'"),
         (as_inputs, ((np.zeros(9), 0),), "sample rate of 0"),
-        (as_inputs, (pd.DataFrame({"prompt": ["a"]}),), "'text' or 'path'.*, and has 'prompt'"),
+        (as_inputs, (pd.DataFrame({"query": ["a"]}),), "'text' or .*, and has 'query'"),
     ],
 )
 def test_what_cannot_be_meant_is_named(check, arguments, message):
@@ -65,17 +65,16 @@ def test_what_cannot_be_meant_is_named(check, arguments, message):
         check(*arguments)
 
 
-@pytest.mark.filterwarnings("ignore:An array of shape")
 def test_one_input_is_told_from_several():
     stereo = np.zeros((800, 2))
     ones = ["ab", CHAT, Path("a.wav"), b"RIFF", np.zeros(800), stereo, (stereo, np.int64(8000))]
     ones.append({"array": np.zeros(800), "sampling_rate": 8000})
     assert [len(as_inputs(one)) for one in ones] == [1] * len(ones)
-    twos = [("a", "b"), [CHAT, CHAT], np.array(["a", "b"]), pd.Series(["a", "b"]), stereo.T]
+    twos = [("a", "b"), [CHAT, CHAT], np.array(["a", "b"]), pd.Series(["a", "b"]), list(stereo.T)]
     twos += [iter("ab"), [np.zeros(800), np.zeros(800)]]
     assert [len(as_inputs(two)) for two in twos] == [2] * len(twos)
     assert as_inputs((stereo, np.int64(8000))).items[0][1] == 8000
-    with pytest.warns(TwinlensWarning, match=r"shape \(2, 800\) is read as two clips"):
+    with pytest.raises(TwinlensError, match=r"shape \(2, 800\) may be one clip in stereo"):
         as_inputs(stereo.T)
 
 

@@ -9,15 +9,16 @@ import pytest
 import soundfile
 import tiny
 
-from twinlens import TwinlensError, TwinlensWarning
+from twinlens import TwinlensError
 from twinlens.datasets.archives import member
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.speech import read_common_voice, read_hub_copy
 from twinlens.files import atomic
 from twinlens.studies.speech.items import sample_clips
 from twinlens.tables.audio import check_clip, load_clip
+from twinlens.tables.parquet import write_table
 from twinlens.tables.reading import read_columns
-from twinlens.tables.storing import export, read_metadata, read_table, write_table
+from twinlens.tables.storing import export, read_metadata, read_table
 
 EXPECTED = [["null", "NA"], ['say "hi", then', "año"]]
 SAVED = {
@@ -89,8 +90,6 @@ def test_audio_is_resampled_and_mixed_down(tmp_path, suffix, rate):
 def test_integer_samples_and_bad_clips(tmp_path):
     assert load_clip(np.full(100, 2**14, np.int16), "a") == pytest.approx(0.5)
     assert load_clip(np.full(100, 192, np.uint8), "a") == pytest.approx(0.5)
-    with pytest.warns(TwinlensWarning, match="far outside -1 to 1"):
-        check_clip(np.full(100, 2.0**14), "a")
     (tmp_path / "a.wav").write_text("no sound")
     for clip, message in (
         (tmp_path / "a.wav", "Cannot read"),

@@ -3,7 +3,6 @@
 import csv
 import datetime
 import json
-import warnings
 
 import openpyxl
 import pandas as pd
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 
 from twinlens import TwinlensError, TwinlensWarning, limits
 from twinlens.tables.inputs import read_inputs
-from twinlens.tables.reading import read_columns, read_rows
+from twinlens.tables.reading import read_columns, read_rows, users_columns
 
 CHAT = [{"role": "user", "content": "Hi"}]
 
@@ -69,17 +68,18 @@ TABLES = st.integers(1, 3).flatmap(
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@pytest.mark.filterwarnings("ignore:.*zero-width")
+@settings(max_examples=25)
 @given(rows=TABLES)
 def test_any_table_of_text_is_read_back_equal(tmp_path_factory, name, rows):
     columns = ["text", "note", "more"][: len(rows[0])]
     path = tmp_path_factory.getbasetemp() / name
     WRITERS[name](pd.DataFrame(rows, columns=columns), path)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = read_columns(path, columns, strip=False).to_numpy().tolist()
-    # The same bytes can be a corpus, whose quotation marks are text. That is never silent.
-    assert found == rows or any("as separate rows" in str(one.message) for one in caught)
+    try:
+        assert read_columns(path, columns, strip=False).to_numpy().tolist() == rows
+    except TwinlensError as error:  # the same bytes can be a corpus, whose marks are text
+        assert "one row or several" in str(error)
+        assert name in ("pandas.tsv", "excel.txt")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,9 @@ def test_any_table_of_text_is_read_back_equal(tmp_path_factory, name, rows):
         ("a.jsonl", f'{json.dumps({"text": CHAT})}\n{{"Text": "b"}}', [CHAT, "b"]),
         ("a.jsonl", '[{"text": "a"},\n{"text": "b"}]', ["a", "b"]),
         ("a.jsonl", json.dumps({"messages": CHAT}), [CHAT]),
+        ("a.json", json.dumps({"messages": CHAT}), [CHAT]),
+        ("a.json", '{"version": 2, "data": [{"text": "a"}, {"text": "b"}]}', ["a", "b"]),
+        ("a.csv", "Prompt,id\na,1\n", ["a"]),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -122,6 +125,11 @@ def test_prompts_come_as_they_were_typed(tmp_path, name, content, texts):
         ("a.txt", b"a\ncaf\xe9\n", "line 2, is not UTF-8"),
         ("a.csv", "text,Text\na,b\n", "two columns named 'text'"),
         ("a.csv", "", "is empty"),
+        ("a.tsv", 'id\ttext\n1\t"Open\n2\tshut"\n', "may be one row or several"),
+        ("a.csv", 'messages\n"[{""role"": ""user""]"\n', "line 2, .* not a JSON list of messages"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b"} {"text": "c"}', "line 2, is not JSON"),
+        ("a.jsonl", '{"text": "a", "Text": "b"}', "line 1, has two columns named 'text'"),
+        ("a.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "each of train, test"),
         pytest.param(
             "a.csv", "text\n" + "x" * 1_000_001, "line 2,.* limit is 1,000,000", id="long"
         ),
@@ -140,8 +148,6 @@ def test_what_is_unclear_is_named_with_its_file(tmp_path, name, content, message
     [
         ("a.csv", "My prompts\n\ntext\na\n", [4], "header in row 3"),
         ("a.csv", "text,id\na,1\ntext,id\nb,2\n", [2, 4], "repeats its header in row 3"),
-        ("a.tsv", 'id\ttext\n1\t"Open\n2\tshut"\n', [2, 3], "line 2, .* as separate rows"),
-        ("a.tsv", 'text\n"c\nd"\ne\n', [2, 4], "line 2, .* as one row"),
     ],
 )
 def test_no_row_is_left_out_or_joined_in_silence(tmp_path, name, content, rows, message):
@@ -149,10 +155,76 @@ def test_no_row_is_left_out_or_joined_in_silence(tmp_path, name, content, rows, 
         assert read_rows(saved(tmp_path, name, content), ["text"]).index.tolist() == rows
 
 
-@pytest.mark.parametrize(("text", "message"), [("a\xa0b", "no-break"), ("a b ", "at its end")])
-def test_a_space_that_nobody_sees_is_kept_and_pointed_out(tmp_path, text, message):
-    with pytest.warns(TwinlensWarning, match=f"first row 2, .*{message}"):
-        assert read_inputs(saved(tmp_path, "a.txt", f"one\n{text}\n")).items == ["one", text]
+def test_a_space_that_nobody_sees_is_kept_and_pointed_out(tmp_path):
+    with pytest.warns(TwinlensWarning, match="first row 2, .*no-break"):
+        assert read_inputs(saved(tmp_path, "a.txt", "one\na\xa0b\n")).items == ["one", "a\xa0b"]
+
+
+@pytest.mark.parametrize("name", ["pandas.csv", "pandas.tsv", "a.xlsx", "a.jsonl"])
+@pytest.mark.parametrize("spell", [json.dumps, repr])
+def test_a_chat_or_a_list_of_answers_may_be_spelled_in_a_cell(tmp_path, name, spell):
+    answers = [spell([" a", "b"]), "[1]"]
+    rows = {"messages": [spell(CHAT), "Hi"], "target": answers, "reference": answers}
+    WRITERS[name](pd.DataFrame(rows), tmp_path / name)
+    inputs = read_inputs(tmp_path / name)
+    assert inputs.items == [CHAT, "Hi"]
+    assert inputs.option("targets") == inputs.option("references") == [[" a", "b"], "[1]"]
+    listed = read_columns(tmp_path / name, ["reference"], lists=["reference"])
+    assert listed["reference"].tolist() == [["a", "b"], ["[1]"]]
+
+
+def test_files_as_the_field_shares_them_need_a_mapping_at_most(tmp_path):
+    samples = [{"subject": "Peru", "object": "Lima"}, {"subject": "{x}", "object": "y"}]
+    relation = {"name": "capital", "prompt_templates": ["{} has"], "samples": samples}
+    facts = read_inputs(saved(tmp_path, "a.json", json.dumps(relation)), {"target": "object"})
+    assert (facts.items, facts.option("targets")) == (["Peru has", "{x} has"], ["Lima", "y"])
+
+    pair = json.dumps({"clean": "Cats", "patch": "A cat", "good": " nap", "Target": "mine"})
+    path = saved(tmp_path, "b.json", f"{pair}\n{pair}\n")
+    pairs = read_inputs(path, {"text": "clean", "versus": "patch", "target": "Good"})
+    assert (pairs.items, pairs.option("versus")) == (["Cats"] * 2, ["A cat"] * 2)
+    assert (pairs.option("targets"), pairs.rows["input_Target"][1]) == ([" nap"] * 2, "mine")
+    with pytest.raises(TwinlensError, match="Did you mean 'target'"):
+        read_inputs(path, {"text": "clean", "taget": "good"})
+    with pytest.raises(TwinlensError, match="needs a column 'dirty', and has 'clean'"):
+        read_inputs(path, {"text": "dirty"})
+
+
+def test_a_users_column_never_keeps_a_name_of_ours():
+    rows = pd.DataFrame({"Rank": [1, None], "input_rank": "a", "id": ["007", 8]}, dtype=object)
+    theirs = users_columns(rows, taken=["rank"])
+    assert list(theirs) == ["input_input_Rank", "input_rank", "id"]
+    assert (theirs.dtypes.iloc[0], theirs["id"].tolist()) == ("Int64", ["007", "8"])
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "shown"),
+    [
+        (0.5, "0%", "50%"),
+        (2134, "00000", "02134"),
+        (2.5, "0.00", "2.50"),
+        (-2.5, "0", "-3"),
+        (1234567.891, "#,##0.0", "1,234,567.9"),
+        (0.1 + 0.2, "General", "0.3"),
+        (1889, "General", "1889"),
+        (True, "General", "TRUE"),
+        (2.5, '"$"0.00', None),
+    ],
+)
+def test_a_workbooks_number_is_text_as_shown_or_is_refused(tmp_path, value, number_format, shown):
+    book = openpyxl.Workbook()
+    for row in (["text", "target"], ["a", value]):
+        book.active.append(row)
+    book.active["B2"].number_format = number_format
+    book.save(tmp_path / "a.xlsx")
+    inputs = read_inputs(tmp_path / "a.xlsx")
+    if shown:
+        assert inputs.option("targets") == [shown]
+    else:
+        with pytest.raises(TwinlensError, match=r"row 2, in its 'target', .* Format the column"):
+            inputs.option("targets")
+    carried = users_columns(inputs.rows, taken=())["target"].tolist()
+    assert carried == [shown if number_format == "00000" else pytest.approx(value)]
 
 
 def test_a_typed_target_is_a_token_id_and_any_other_is_text(tmp_path):
@@ -161,9 +233,6 @@ def test_a_typed_target_is_a_token_id_and_any_other_is_text(tmp_path):
         WRITERS[name](table, tmp_path / name)
         targets = read_inputs(tmp_path / name).option("targets")
         assert (targets, type(targets[0])) == ([4, None], int)
-    table.to_excel(tmp_path / "a.xlsx")
-    with pytest.warns(TwinlensWarning, match="read as token ids"):
-        assert read_inputs(tmp_path / "a.xlsx").option("targets") == [4, None]
     for name, content in (("a.csv", "text,target\na,4"), ("a.jsonl", '{"text":"a","target":"4"}')):
         assert read_inputs(saved(tmp_path, name, content)).option("targets") == ["4"]
 

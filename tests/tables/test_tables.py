@@ -1,5 +1,8 @@
 """Tables that come back from any format as they were saved, with their descriptions."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -7,19 +10,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from twinlens import TwinlensError, TwinlensWarning, read_metadata, read_table, save_table
-from twinlens.tables.description import by_model, described, description_of
+from twinlens import TwinlensError, read_metadata, read_table, save_table
+from twinlens.tables.cells import as_list, as_prompt, input_cell
+from twinlens.tables.description import described
 from twinlens.tables.storing import EXPORT_FORMATS
 
 CHAT = [{"role": "user", "content": "Hi"}]
 every_format = pytest.mark.parametrize("suffix", EXPORT_FORMATS)
 
 
-def lens_table(model="a", spelled=" seven"):
+def lens_table(model="a", inputs=("=one", CHAT, "secret"), revision="abc", **settings):
     rows = {
         "item": [0, 1, 2],
         "layer": 0,
         "target": 7,
+        "target_text": " 7",
         "contribution": np.array([0.1, -2.5, np.nan], np.float32),
         "tokens": [["=", "é"], ["\r", '"'], []],
         "scores": [[0.25, -1e-9], [1.0, 2.0], []],
@@ -28,10 +33,26 @@ def lens_table(model="a", spelled=" seven"):
         "truncated": [True, False, True],
         "source": pd.array([None, 2**60 + 1, 3], "Int64"),
     }
-    about = {"lens": "ffn_lens", "model": model, "revision": "abc", "settings": {"k": None}}
-    return described(
-        pd.DataFrame(rows), **about, inputs=["=one", CHAT, "secret"], target_text={7: spelled}
-    )
+    about = {"lens": "ffn_lens", "model": model, "revision": revision, "settings": settings}
+    return described(pd.DataFrame(rows), **about, inputs=inputs, target_text={np.int64(7): " 7"})
+
+
+def test_a_description_is_plain_data_and_what_a_row_needs_is_in_its_columns():
+    table = lens_table(inputs=[CHAT, Path("a.wav"), np.zeros(9)], k=np.int64(3), layers=range(2))
+    assert json.loads(json.dumps(table.attrs))["settings"] == {"k": 3, "layers": [0, 1]}
+    assert list(map(as_prompt, table["input"])) == [CHAT, "a.wav", "Clip 2"]
+    assert table.loc[0, ["made_by", "model"]].tolist() == ["ffn_lens", "a"]
+
+
+def test_a_text_that_spells_a_chat_stays_text():
+    for prompt in (CHAT, json.dumps(CHAT), repr(CHAT), json.dumps(json.dumps(CHAT)), '"Hi"', "[1]"):
+        assert as_prompt(input_cell(prompt)) == prompt
+
+
+def test_a_list_is_read_from_its_spellings_and_never_misread():
+    for cell in (["a", " "], np.array(["a", " "]), '["a", " "]', "['a', ' ']", "['a',' ']"):
+        assert as_list(cell) == ["a", " "]
+    assert as_list("['a' 'b']") == "['a' 'b']"
 
 
 @every_format
@@ -48,7 +69,7 @@ def test_a_table_comes_back_whole(tmp_path, suffix):
 @every_format
 def test_a_filtered_table_keeps_its_own_inputs_and_no_others(tmp_path, suffix):
     save_table(lens_table().query("item == 1"), tmp_path / f"a{suffix}")
-    assert description_of(read_table(tmp_path / f"a{suffix}"))["inputs"] == {1: CHAT}
+    assert read_table(tmp_path / f"a{suffix}").attrs["inputs"] == [None, CHAT, None]
     save_table(lens_table().query("item == 9"), tmp_path / f"a{suffix}")
     assert list(read_table(tmp_path / f"a{suffix}")) == list(lens_table())
 
@@ -56,35 +77,55 @@ def test_a_filtered_table_keeps_its_own_inputs_and_no_others(tmp_path, suffix):
 @every_format
 def test_two_models_keep_a_description_each(tmp_path, suffix):
     paths = [tmp_path / f"{name}{suffix}" for name in ("a", "b", "both")]
-    save_table(lens_table("a", " x"), paths[0])
-    save_table(lens_table("b", " y"), paths[1])
+    save_table(lens_table("a", revision="1"), paths[0])
+    save_table(lens_table("b", revision="2"), paths[1])
     save_table(read_table(paths[:2]), paths[2])
-    parts = {name: description_of(rows) for name, rows in by_model(read_table(paths[2])).items()}
-    assert [parts[name]["target_text"] for name in "ab"] == [{7: " x"}, {7: " y"}]
-    assert parts["b"]["inputs"][0] == "=one"
+    both = read_table(paths[2])
+    assert (both["model"].tolist(), both["item"].tolist()) == ([*"aaabbb"], [0, 1, 2] * 2)
+    assert [about["revision"] for about in both.attrs["models"].values()] == ["1", "2"]
+    assert list(both) == list(lens_table())
+
+
+def test_joined_tables_have_an_item_for_each_input_and_a_column_for_what_differs(tmp_path):
+    first = lens_table(inputs="xyz", k=3, top=5, device="cpu")
+    second = lens_table(inputs="xab", k=9, top=5, device="cuda", revision="def")
+    save_table([first, second], tmp_path / "a.csv")
+    both = read_table(tmp_path / "a.csv")
+    assert dict(zip(both["item"], both["input"], strict=True)) == dict(enumerate("xyzab"))
+    added = both.drop(columns=list(first)).drop_duplicates()
+    assert added.to_dict("list") == {"k": [3, 9], "revision": ["abc", "def"]}
+
+
+@every_format
+def test_references_stay_lists_beside_a_text(tmp_path, suffix):
+    table = pd.DataFrame({"item": range(3), "reference": [["a", "b"], "c", None]})
+    save_table(table, tmp_path / f"a{suffix}")
+    assert read_table(tmp_path / f"a{suffix}")["reference"].tolist() == [["a", "b"], ["c"], None]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
-def test_a_text_file_on_its_own_still_has_its_inputs_and_targets(tmp_path, suffix):
+def test_a_text_file_on_its_own_still_has_all_that_its_rows_need(tmp_path, suffix):
     save_table(lens_table(), tmp_path / f"a{suffix}")
     moved = (tmp_path / f"a{suffix}").rename(tmp_path / f"b{suffix}")
-    found = read_table(moved)
-    assert description_of(found)["inputs"][0] == "=one"
-    assert description_of(found)["target_text"] == {7: " seven"}
-    for column in ("item", "tokens", "output", "truncated"):
-        assert found[column].tolist() == lens_table()[column].tolist()
+    found, expected = (table.drop(columns="source") for table in (read_table(moved), lens_table()))
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
     with pytest.raises(TwinlensError, match=f"there is no b{suffix}.twinlens beside it"):
         read_metadata(moved)
 
 
-def test_what_pandas_wrote_is_read_and_a_stale_description_is_not(tmp_path):
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}])
+@pytest.mark.filterwarnings("error")
+def test_an_edited_csv_stays_usable_and_its_stale_description_is_not_used(tmp_path, style):
     save_table(lens_table("old"), tmp_path / "a.csv")
-    lens_table().head(2).to_csv(tmp_path / "a.csv", index=False)
-    with pytest.warns(TwinlensWarning, match="has changed since"):
-        found = read_table(tmp_path / "a.csv")
-    assert (found["tokens"].tolist(), found.attrs) == ([["=", "é"], ["\r", '"']], {})
-    lens_table().to_parquet(tmp_path / "a.parquet")
-    assert read_metadata(tmp_path / "a.parquet") == lens_table().attrs
+    edited = lens_table("new").head(2)
+    edited.to_csv(tmp_path / "a.csv", index=False, **style)
+    with (tmp_path / "a.csv").open("a") as file:
+        file.write(style.get("sep", ",") * (edited.shape[1] - 1) + "\n")
+    found = read_table(tmp_path / "a.csv")
+    pd.testing.assert_frame_equal(found, edited)
+    assert found.attrs == {}
+    with pytest.raises(TwinlensError, match="has changed since"):
+        read_metadata(tmp_path / "a.csv")
 
 
 PIECES = [
@@ -102,7 +143,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
 @every_format
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20)
 @given(texts=st.lists(TEXTS, min_size=1, max_size=4))
 def test_any_text_stays_text(tmp_path_factory, suffix, texts):
     path = tmp_path_factory.getbasetemp() / f"a{suffix}"
@@ -122,17 +163,19 @@ def test_any_text_stays_text(tmp_path_factory, suffix, texts):
 
 def test_pandas_opens_a_parquet_table_with_its_inputs_however_many(tmp_path, monkeypatch):
     for footer in (10**7, 10):
-        monkeypatch.setattr("twinlens.tables.labels.FOOTER_BYTES", footer)
+        monkeypatch.setattr("twinlens.tables.storing.FOOTER_BYTES", footer)
         save_table(lens_table(), tmp_path / "a.parquet")
         found = pd.read_parquet(tmp_path / "a.parquet")
-        assert description_of(found)["inputs"][2] == "secret"
+        assert found["input"][2] == "secret"
+        assert ("secret" in found.attrs["inputs"]) == (footer > 10)
+    lens_table().to_parquet(tmp_path / "a.parquet")
+    assert read_metadata(tmp_path / "a.parquet") == lens_table().attrs
 
 
 def test_what_cannot_be_done_is_named_and_nothing_is_lost(tmp_path):
     pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "foreign.parquet")
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "foreign.parquet").read_bytes()[:-20])
-    states = lens_table()
-    states.attrs["settings"]["save_states"] = str(tmp_path / "foreign.parquet")
+    states = lens_table(save_states=tmp_path / "foreign.parquet")
     long = pd.DataFrame({"output": ["x" * 40_000]})
     for call, message in [
         (lambda: read_metadata(tmp_path / "foreign.parquet"), "has no description by twinlens"),

@@ -10,9 +10,9 @@ from twinlens.cli.given import as_chats, checked_options, given_inputs, own_prom
 from twinlens.cli.parser import Command
 from twinlens.cli.saving import check_files, save
 from twinlens.errors import TwinlensError
-from twinlens.tables.exports import check_fits_workbook
 from twinlens.tables.inputs import Inputs
-from twinlens.tables.labels import with_input_columns
+from twinlens.tables.kinds import OWN_COLUMNS
+from twinlens.tables.reading import users_columns
 from twinlens.tables.storing import joined, read_table
 
 READ_FILES = ("input_file", "tuned", "units")
@@ -46,6 +46,14 @@ def run_command(command: Command, options: dict[str, Any]) -> None:
     _print(command, tables, outputs)
 
 
+def with_input_columns(table: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    """A table with the columns of the rows that its items came from."""
+    if inputs.rows is None or "item" not in table:
+        return table
+    theirs = users_columns(inputs.rows, taken={*OWN_COLUMNS, *table, "references"})
+    return table.assign(**theirs.iloc[table["item"]].set_axis(table.index))
+
+
 def _inputs(typed: list[str], options: dict[str, Any]) -> Inputs:
     inputs = given_inputs(typed, options.pop("input_file", None))
     system, assistant = options.pop("system", None), options.pop("assistant", None)
@@ -58,7 +66,9 @@ def _check_room(inputs: Inputs, outputs: list[str]) -> None:
     """A workbook will hold the inputs too, so find out now if they are too long for it."""
     if any(Path(path).suffix.lower() == ".xlsx" for path in outputs):
         typed = pd.DataFrame({"input": inputs.items})
-        check_fits_workbook(typed if inputs.rows is None else inputs.rows)
+        from twinlens.tables.workbooks import check_fits
+
+        check_fits(typed if inputs.rows is None else inputs.rows)
 
 
 def _tune(model: str, inputs: Inputs, options: dict[str, Any]) -> None:

@@ -9,8 +9,7 @@ import pandas as pd
 import twinlens
 from twinlens.errors import TwinlensError
 from twinlens.files import FIGURE_FORMATS, atomic, check_outputs
-from twinlens.tables.metadata import sidecar_of
-from twinlens.tables.storing import EXPORT_FORMATS, save_table
+from twinlens.tables.storing import EXPORT_FORMATS, save_table, sidecar_of
 
 FORMATS = (*EXPORT_FORMATS, ".html", *FIGURE_FORMATS)
 

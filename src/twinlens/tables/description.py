@@ -1,4 +1,4 @@
-"""A lens table says how it was made, in `DataFrame.attrs`, so that it can be shown on its own."""
+"""A table says how it was made: what a row needs in its columns, and all of it in `attrs`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ import pandas as pd
 from twinlens.arguments import is_many, plain
 from twinlens.tables.cells import as_prompt, input_cell, is_chat
 from twinlens.tables.inputs import Inputs
+from twinlens.tables.parquet import stack_frames
 
 # A column that only one lens gives, for tables that have lost their description.
 LENS_OF_COLUMN = {
@@ -21,6 +22,11 @@ LENS_OF_COLUMN = {
     "score": "score",
 }
 
+# Settings that change no row's meaning, or that the rows show under another name.
+SAID_OTHERWISE = (
+    *("device", "batch_size", "memory_gb", "allow_pickle", "save_states"),
+    *("centre", "tuned", "sublayers", "references", "targets", "positions", "layers"),
+)
 INPUT_COLUMNS = ("input", "prompt", "text", "path")
 
 
@@ -82,20 +88,26 @@ def by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return parts
 
 
-def shared_description(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
-    """What is true of all the tables."""
-    first, *others = (table.attrs for table in tables)
-    return {key: value for key, value in first.items() if all(o.get(key) == value for o in others)}
-
-
-def model_names(tables: Sequence[pd.DataFrame]) -> list[str] | None:
-    """Each table's model, with its revision if that tells them apart. None unless they differ."""
-    if not all(table.attrs.get("model") for table in tables):
-        return None
-    names = [table.attrs["model"] for table in tables]
-    versions = [f"{table.attrs['model']}@{table.attrs.get('revision')}" for table in tables]
-    names = names if len(set(names)) == len(set(versions)) else versions
-    return names if len(set(names)) > 1 else None
+def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables end to end, with an item for each input and a column for each setting that differs."""
+    if len(tables) < 2:
+        return stack_frames(tables)
+    about = _shared(tables)
+    models: dict[str, list[pd.DataFrame]] = {}
+    for table in tables:
+        models.setdefault(table.attrs.get("model") or "", []).append(table)
+    if len(models) > 1 and "" not in models:
+        about["models"] = {name: _shared(own) for name, own in models.items()}
+        tables = [t if "model" in t else t.assign(model=t.attrs["model"]) for t in tables]
+    if all("made_by" in table for table in tables):
+        tables = _with_differences(tables)
+    whole = stack_frames(tables)
+    if {"item", "input"} <= set(whole) and whole.groupby("item")["input"].nunique().max() > 1:
+        whole["item"] = whole.groupby(["item", "input"], sort=False, dropna=False).ngroup()
+        for part in (about, *about.get("models", {}).values()):
+            part.pop("inputs", None)  # by the old numbers
+    whole.attrs = about
+    return whole
 
 
 def as_attrs(about: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,6 +118,28 @@ def as_attrs(about: Mapping[str, Any]) -> dict[str, Any]:
     if "models" in attrs and isinstance(attrs["models"], dict):
         attrs["models"] = {name: as_attrs(part) for name, part in attrs["models"].items()}
     return attrs
+
+
+def _shared(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
+    """What is true of all the tables."""
+    first, *others = (table.attrs for table in tables)
+    return {key: value for key, value in first.items() if all(o.get(key) == value for o in others)}
+
+
+def _with_differences(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    settings = [dict(table.attrs.get("settings") or {}) for table in tables]
+    versions = {(table.attrs.get("model"), table.attrs.get("revision")) for table in tables}
+    if len(versions) > len(dict(versions)):  # one model at two revisions
+        for table, own in zip(tables, settings, strict=True):
+            own["revision"] = table.attrs.get("revision")
+    said = {*SAID_OTHERWISE, *(name for table in tables for name in table)}
+    differing = []
+    for name in dict.fromkeys(name for own in settings for name in own if name not in said):
+        values = [own[name] for own in settings if name in own]
+        if not any(map(is_many, values)) and len(set(values)) > 1:
+            differing.append(name)
+    pairs = zip(tables, settings, strict=True)
+    return [table.assign(**{name: own.get(name) for name in differing}) for table, own in pairs]
 
 
 def _pairs(table: pd.DataFrame, key: str, value: str) -> dict[Any, Any]:

@@ -1,6 +1,6 @@
 """What a lens is given to read: texts, chats or clips, alone, in a list or as a table's rows."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
@@ -8,23 +8,25 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from twinlens import limits
-from twinlens.arguments import cell_text, check_text, is_many, is_whole, one_each, plain
+from twinlens.arguments import cell_text, check_text, choice, is_many, is_whole, one_each, plain
 from twinlens.errors import TwinlensError, warn
-from twinlens.tables.cells import as_list, as_prompt, is_chat
-from twinlens.tables.forms import as_chat, as_clip, is_clip
-from twinlens.tables.headers import check_distinct, find_column, is_blank, missing_columns
-from twinlens.tables.reading import clip_path, place_in, read_rows
-from twinlens.tables.texts import numbered_lines, warn_of_unseen
-
-INPUT_HEADERS = "text|prompt|path|messages"
-
-SEVERAL_REFERENCES = (
-    "Where an input has several references, reference_logprob is that of the first, and the table "
-    "keeps only that one. To use them all, give them to `score`."
+from twinlens.tables.cells import as_answers, as_list, as_prompt, is_blank, is_chat
+from twinlens.tables.reading import (
+    check_headers,
+    clip_path,
+    find_column,
+    first_filled,
+    read_rows,
+    warn_of_unseen,
 )
+from twinlens.tables.texts import all_lines, place_in
+
+INPUT_HEADERS = "text|messages|prompt|path"
+SEVERAL_REFERENCES = "reference_logprob is that of an input's first reference."
 # The column that gives each row its own value of an argument.
 OPTION_COLUMNS = {
     "targets": "target",
@@ -58,14 +60,14 @@ class Inputs:
 
     def option(self, name: str, given: Any = None) -> list[Any] | None:
         """Each input's value of an argument: as given, or else from its column, or else None."""
-        column = self._column(OPTION_COLUMNS[name])
+        column = self._column(f"{OPTION_COLUMNS[name]}|{name}")
         if given is not None:
             if column is not None:
                 warn(f"The column {column.name!r} has no effect, since {name} is given too.")
             return one_each(name, given, len(self))
         if column is None:
             return None
-        return [self._option_cell(name, item, cell) for item, cell in enumerate(column)]
+        return [self._option_cell(name, item, plain(cell)) for item, cell in enumerate(column)]
 
     def for_model(self, *, speech: bool) -> "Inputs":
         """The inputs as a speech model or a text model takes them."""
@@ -78,54 +80,53 @@ class Inputs:
 
     def clips(self) -> list[Any]:
         """The inputs as clips. A file's paths count from its folder."""
-        if self.rows is None:
-            clips = self.items
-        else:
-            column = self._column("path")
-            if column is None:
-                column = self.rows[_input_headers(self.rows)[0]]
-            clips = [self._clip(item, cell, column.name) for item, cell in enumerate(column)]
+        clips = self.items
+        if self.rows is not None:  # whose `text` may be a transcript
+            names = INPUT_HEADERS if self._column("path") is None else "path"
+            clips = self._located(self._cells(self.rows, names))
         for item, clip in enumerate(clips):
             if is_chat(clip):
                 raise TwinlensError(f"{self.place(item)} is a chat, and this model hears clips.")
         return clips
 
     def versus_clips(self, given: Any = None) -> list[Any] | None:
-        """Each clip's second clip. A file's paths count from its folder."""
+        """Each clip's second clip."""
         clips = self.option("versus", given)
-        if clips is None or given is not None:
-            return clips
-        return [clip_path(self.file, clip) if isinstance(clip, str) else clip for clip in clips]
+        return self._located(clips) if clips and given is None else clips
 
     def files(self) -> list[str]:
         """The paths that a speech model would open, for `check_outputs`."""
-        column = self._column("path")
-        cells = self.items if column is None else column
-        return [clip_path(self.file, str(c)) for c in cells if isinstance(c, str | PathLike)]
+        paths, others = self._column("path"), self._column("versus")
+        cells = [*(self.items if paths is None else paths), *([] if others is None else others)]
+        return self._located([str(cell) for cell in cells if isinstance(cell, str | PathLike)])
 
-    def _clip(self, item: int, cell: Any, header: Hashable) -> Any:
-        clip = _one_cell(cell, self.place(item), header)
-        return clip_path(self.file, clip) if isinstance(clip, str) else clip
+    def _located(self, clips: list[Any]) -> list[Any]:
+        return [clip_path(self.file, clip) if isinstance(clip, str) else clip for clip in clips]
+
+    def _cells(self, rows: pd.DataFrame, names: str) -> list[Any]:
+        cells, header = first_filled(rows, names), str(find_column(rows, names))
+        return [_one_cell(cell, self.place(item), header) for item, cell in enumerate(cells)]
 
     def _option_cell(self, name: str, item: int, cell: Any) -> Any:
-        place = f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},"
-        cell = plain(cell)
-        if cell is None or cell == "" or cell == []:
+        if cell is None or cell in ("", []):
             return None
         if name == "versus":
             return _one_cell(cell, self.place(item), name)
-        listed = as_list(cell)
-        if name == "blank" and isinstance(listed, list):
+        if name == "blank" and isinstance(listed := as_list(cell), list):
             return listed  # words, or seconds of a clip
-        # In text, "[1]" is a citation, and only a list of texts is a list.
-        is_texts = isinstance(listed, list) and {type(part) for part in listed} == {str}
-        if name in LIST_OPTIONS and (is_texts or isinstance(cell, list | tuple)):
-            return [_option_value(name, place, part) for part in listed]
-        return _option_value(name, place, cell)
 
-    def _column(self, name: str) -> pd.Series | None:
+        def value(part: Any) -> str | int:
+            if name in TOKEN_OPTIONS and is_whole(part):
+                return int(part)
+            return cell_text(f"{self.place(item)} in its {OPTION_COLUMNS[name]!r},", part)
+
+        if name in LIST_OPTIONS and isinstance(answers := as_answers(cell), list):
+            return list(map(value, answers))
+        return value(cell)
+
+    def _column(self, names: str) -> pd.Series | None:
         """The column of that name, unless there is none or it is empty."""
-        if self.rows is None or (header := find_column(self.rows, name)) is None:
+        if self.rows is None or (header := find_column(self.rows, names)) is None:
             return None
         column = self.rows[header]
         blank = column.isna() | column.map(lambda cell: isinstance(cell, str) and not cell)
@@ -142,80 +143,57 @@ def as_inputs(given: Any, name: str = "inputs", options: Collection[str] = ()) -
         options: The keys of `OPTION_COLUMNS` that the call takes. Others' columns get a warning.
     """
     if isinstance(given, pd.DataFrame):
-        given = from_rows(given, f"The table of {name}")
+        check_headers(f"The table of {name}", given.columns, [INPUT_HEADERS])
+        _check_count(len(given), "rows")
+        given = _from_rows(given.reset_index(drop=True))
     if isinstance(given, Inputs):
         for option, column in OPTION_COLUMNS.items():
             if option not in options and given._column(column) is not None:
                 warn(f"The column {column!r} has no effect on this lens.")
         return given
     if isinstance(given, str) or is_chat(given) or is_clip(given):
-        return Inputs(_checked([given], name))
+        given = [given]
     if not is_many(given) or isinstance(given, Mapping):
         raise TwinlensError(f"{name} must be a text, a clip or a list of them, not {brief(given)}.")
     if getattr(given, "ndim", 0) == 2 and len(given) == 2 and is_clip(given, alone=False):
-        warn(
-            f"An array of shape {tuple(given.shape)} is read as two clips. For one clip in "
-            "stereo, put it in a list."
+        raise TwinlensError(
+            f"An array of shape {tuple(given.shape)} may be one clip in stereo, or two clips. "
+            "Give [array] for one, or list(array) for two."
         )
-    return Inputs(_checked(list(islice(given, limits.INPUTS + 1)), name))
+    items = list(islice(given, limits.INPUTS + 1))
+    _check_count(len(items), name)
+    return Inputs([_one_input(one, f"Input {item}") for item, one in enumerate(items)])
 
 
-def read_inputs(path: str | Path) -> Inputs:
-    """The lines of a .txt, or the rows of a table. Clips are found beside the file."""
-    if Path(path).suffix.lower() == ".txt":
-        rows = pd.Series(numbered_lines(path), dtype=object).to_frame("text")
-        if rows.empty:
-            raise TwinlensError(f"{path} is empty.")
+def read_inputs(path: str | Path, columns: Mapping[str, str] | None = None) -> Inputs:
+    """The lines of a .txt, or the rows of a table. `columns` is as in `read_rows`."""
+    for name in columns or ():
+        choice("column", name, ["text", "path", *OPTION_COLUMNS.values()])
+    if Path(path).suffix.lower() == ".txt" and not columns:
+        lines = {number: line for number, line in enumerate(all_lines(path), 1) if line.strip()}
+        rows = pd.Series(lines, dtype=object).to_frame("text")
     else:
-        rows = read_rows(path, [INPUT_HEADERS])
-    inputs = from_rows(rows, str(path), file=Path(path))
+        rows = read_rows(path, [INPUT_HEADERS], columns)
+    inputs = _from_rows(rows, Path(path))
     warn_of_unseen(path, zip(rows.index, inputs.items, strict=True))
-    if Path(path).suffix.lower() == ".xlsx":  # which makes a number of whatever looks like one
-        for name in TOKEN_OPTIONS:
-            if any(isinstance(cell, int) for cell in inputs.option(name) or ()):
-                warn(
-                    f"The numbers under {OPTION_COLUMNS[name]!r} in {path} are read as token ids. "
-                    "If they are text, format that column as text."
-                )
     return inputs
 
 
-def from_rows(rows: pd.DataFrame, name: str, file: Path | None = None) -> Inputs:
-    """The inputs in a table's `text` column, or else in its `path` or `messages` column."""
-    check_distinct(name, rows.columns)
-    headers = _input_headers(rows)
-    if not headers:
-        raise missing_columns(name, rows.columns, [INPUT_HEADERS])
-    _check_count(len(rows), "rows")
-    inputs = Inputs([], rows if file else rows.reset_index(drop=True), file)
-    # A manifest may give only some clips a transcript.
-    for item, cells in enumerate(rows[headers].itertuples(index=False)):
-        cell = next((cell for cell in cells if not is_blank(cell)), None)
-        inputs.items.append(_one_cell(cell, inputs.place(item), headers[0]))
-    return inputs
+def _from_rows(rows: pd.DataFrame, file: Path | None = None) -> Inputs:
+    inputs = Inputs([], rows, file)
+    return replace(inputs, items=inputs._cells(rows, INPUT_HEADERS))
 
 
-def _option_value(name: str, place: str, cell: Any) -> str | int:
-    return int(cell) if name in TOKEN_OPTIONS and is_whole(cell) else cell_text(place, cell)
-
-
-def _input_headers(rows: pd.DataFrame) -> list[Hashable]:
-    found = (find_column(rows, column) for column in INPUT_HEADERS.split("|"))
-    return [header for header in found if header is not None]
-
-
-def _one_cell(cell: Any, place: str, header: Hashable) -> Any:
+def _one_cell(cell: Any, place: str, header: str) -> Any:
     if is_blank(cell):
         raise TwinlensError(f"{place} has no {header!r}.")
     cell = as_prompt(cell)
     if isinstance(cell, PathLike) or is_chat(cell) or is_clip(cell, alone=False):
         return _one_input(cell, place)
-    return cell_text(f"{place} in its {header!r},", cell)
-
-
-def _checked(items: list[Any], name: str) -> list[Any]:
-    _check_count(len(items), name)
-    return [_one_input(given, f"Input {item}") for item, given in enumerate(items)]
+    text = cell_text(f"{place} in its {header!r},", cell)
+    if header.lower() == "messages" and text.lstrip().startswith(("[", "{")):
+        raise TwinlensError(f"{place} in its {header!r}, is not a JSON list of messages.")
+    return text
 
 
 def _check_count(count: int, name: str) -> None:
@@ -235,3 +213,67 @@ def _one_input(given: Any, name: str) -> Any:
     if is_clip(given, alone=False):
         return as_clip(given, name)
     raise TwinlensError(f"{name} is not text, chat messages or a clip, but {brief(given)}.")
+
+
+def as_chat(messages: Any, name: str) -> list[dict[str, Any]]:
+    """A list of messages, each with a role and a content."""
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, Mapping) or not {"role", "content"} <= message.keys():
+            raise TwinlensError(f"{name}, message {number}, needs a 'role' and a 'content'.")
+        for key in ("role", "content"):
+            if not isinstance(message[key], str):
+                raise TwinlensError(f"{name}, message {number}, has a {key} that is not text.")
+            check_text(f"{name}, message {number},", message[key])
+    return [dict(message) for message in messages]
+
+
+def is_clip(given: Any, *, alone: bool = True) -> bool:
+    """Whether `given` is one clip.
+
+    `alone` means that it might be a list of clips too. A matrix is then one clip only if it has
+    a row for each frame, as soundfile gives it; otherwise each row is a clip.
+    """
+    if isinstance(given, PathLike | bytes):
+        return True
+    if isinstance(given, Mapping):  # as in a hub dataset's audio column
+        return {"array", "sampling_rate"} <= given.keys() or isinstance(given.get("bytes"), bytes)
+    if isinstance(given, tuple | list) and len(given) == 2 and _is_rate(given[1]):
+        return _is_samples(given[0]) or isinstance(given[0], list)
+    if not _is_samples(given):
+        return False
+    if given.ndim == 2 and alone:
+        frames, channels = given.shape
+        return channels <= limits.CLIP_CHANNELS and channels < frames
+    return given.ndim in (1, 2)
+
+
+def as_clip(given: Any, name: str) -> Any:
+    """A clip in a form that `audio.py` takes: a file's bytes, samples, or (samples, rate)."""
+    if isinstance(given, Mapping):
+        given = (given["array"], given["sampling_rate"]) if "array" in given else given["bytes"]
+    if isinstance(given, bytes):
+        return given
+    if not isinstance(given, tuple | list):
+        return _array(given)
+    samples, rate = given[0], plain(given[1])
+    if not is_whole(rate) or not limits.LOWEST_SAMPLE_RATE <= rate <= limits.HIGHEST_SAMPLE_RATE:
+        raise TwinlensError(
+            f"{name} has a sample rate of {rate}. It must be a whole number from "
+            f"{limits.LOWEST_SAMPLE_RATE:,} to {limits.HIGHEST_SAMPLE_RATE:,}."
+        )
+    return _array(samples), int(rate)
+
+
+def _is_rate(value: Any) -> bool:
+    return getattr(value, "ndim", 0) == 0 and isinstance(plain(value), int | float)
+
+
+def _is_samples(given: Any) -> bool:
+    """An array or tensor of numbers. A Series is a list of inputs."""
+    if isinstance(given, np.ndarray):
+        return given.dtype.kind in "fiu"
+    return hasattr(given, "detach")
+
+
+def _array(samples: Any) -> np.ndarray:
+    return np.asarray(samples.detach().cpu() if hasattr(samples, "detach") else samples)

@@ -1,8 +1,10 @@
 """Parquet files that say how they were made, written and read a part at a time."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import platform
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from twinlens import __version__
 from twinlens.errors import TwinlensError
 from twinlens.files import atomic
 
 FORMAT_VERSION = 1
+PACKAGES = (  # those that bear on a result
+    *("torch", "transformers", "tokenizers", "numpy", "pandas", "pyarrow", "scipy"),
+    *("sacrebleu", "jiwer", "unbabel-comet", "spacy", "apted", "seaborn", "matplotlib"),
+)
 
 
 class DamagedTableError(TwinlensError):
@@ -98,6 +105,22 @@ def opened_parquet(path: str | Path) -> Iterator[pq.ParquetFile]:
         raise
     except (OSError, ValueError, pa.ArrowException) as error:
         raise DamagedTableError(f"{path} is damaged, or is not Parquet: {error}", path) from error
+
+
+def stack_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Concatenate, without letting an empty part change a column's type."""
+    frames = list(frames)
+    filled = [frame for frame in frames if len(frame)] or frames or [pd.DataFrame()]
+    return pd.concat(filled, ignore_index=True)
+
+
+def package_versions() -> dict[str, str]:
+    """The versions to store with a result."""
+    versions = {"twinlens": __version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
 
 
 def _stamp(metadata: Mapping[str, Any]) -> dict[str, str]:

@@ -1,6 +1,9 @@
 """Saving and reading tables with their descriptions, in the format that the extension names."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from reprlib import repr as brief
@@ -8,65 +11,70 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.arguments import is_many, plain
-from twinlens.errors import TwinlensError
+from twinlens.arguments import ShownCell, is_many, plain
+from twinlens.errors import TwinlensError, warn
 from twinlens.files import atomic, check_outputs
-from twinlens.tables.cells import storable
-from twinlens.tables.description import as_attrs, model_names, shared_description
-from twinlens.tables.dtypes import NESTED, column_types, typed
-from twinlens.tables.exports import read_flat, write_flat
-from twinlens.tables.labels import label_columns, stored_description, within_footer
-from twinlens.tables.metadata import TEXT_FORMATS, load_metadata, sidecar_of, write_sidecar
+from twinlens.tables.cells import as_answers, as_json, as_list, storable, unguarded, write_csv
+from twinlens.tables.description import as_attrs, joined
+from twinlens.tables.migration import prompts_beside, with_todays_columns
 from twinlens.tables.parquet import (
     FORMAT_VERSION,
-    read_batches,
+    package_versions,
     read_parquet,
-    table_writer,
+    stored_metadata,
     write_for_pandas,
     write_table,
 )
-from twinlens.tables.versions import package_versions
+from twinlens.tables.parquet import read_batches as read_batches
+from twinlens.tables.parquet import stack_frames as stack_frames
+from twinlens.tables.parquet import table_writer as table_writer
+from twinlens.tables.texts import csv_rows, json_records, read_exactly, read_text
 
-__all__ = [
-    "EXPORT_FORMATS",
-    "export",
-    "joined",
-    "read_batches",
-    "read_metadata",
-    "read_table",
-    "save_table",
-    "stack_frames",
-    "table_writer",
-    "write_table",
-]
-
+SEPARATOR = {".csv": ",", ".tsv": "\t"}
+TEXT_FORMATS = (*SEPARATOR, ".jsonl", ".ndjson", ".json")
 EXPORT_FORMATS = (*TEXT_FORMATS, ".parquet", ".xlsx")
+FOOTER_BYTES = 10**7  # of a Parquet file, where its description is
+DESCRIPTION_SHEET = "twinlens"
+DESCRIPTION_PART = 4_000  # characters to a cell, with room for escapes
+
+# Two types of column that pandas has no name for.
+NESTED = "json"  # lists, and anything else that pandas holds as objects
+TEXT = "text"  # in which an empty cell is empty text, and not a missing value
+# Columns that are text even if every cell looks like a number.
+TEXT_COLUMNS = (
+    *("input", "text", "prompt", "path", "model", "weights", "language", "versus", "token"),
+    *("target_text", "contrast_text", "prediction_token", "random_prediction_token"),
+    *("answer", "source_word"),
+)
+TRUTH = {"True": True, "False": False, "TRUE": True, "FALSE": False}
 
 
 def save_table(table: pd.DataFrame | Sequence[pd.DataFrame], path: str | Path) -> None:
     """Save a table with its model, settings, inputs and targets, for `read_table` to bring back.
 
     Args:
-        table: Any table. A list of them is joined, with a `model` column if their models differ.
+        table: Any table. A list of them is joined, with an item for each input, and a column for
+            each setting that differs.
         path: Ends in .parquet, .csv, .tsv, .json, .jsonl, .ndjson or .xlsx. The text formats have
             no room for a description, so they get a second file, `PATH.twinlens`.
     """
     tables = list(table) if isinstance(table, list | tuple) else [table]
     if not tables or not all(isinstance(one, pd.DataFrame) for one in tables):
         raise TwinlensError(f"table must be a DataFrame or a list of them, not {brief(table)}.")
-    rows = _tidy(joined([_with_index(one) for one in tables]))
+    rows = storable(joined([_tidy(one) for one in tables]))
     settings = rows.attrs.get("settings", {})
     check_outputs({"path": path}, [rows.attrs.get("model"), settings.get("save_states")])
-    about = {"packages": package_versions()} | stored_description(rows)
-    about["columns"] = column_types(rows)
-    if _format_of(path) == ".parquet":
-        rows, about = within_footer(rows, about)
-        write_for_pandas(rows, path, about)
+    about = {"format": FORMAT_VERSION, "packages": package_versions()} | as_attrs(rows.attrs)
+    about = _only(about, set(rows["item"].tolist())) if "item" in rows else about
+    about["columns"] = {name: _type_of(column) for name, column in rows.items()}
+    if Path(path).suffix.lower() == ".parquet":
+        fits = len(json.dumps(about)) < FOOTER_BYTES  # if not, the inputs are still in their column
+        write_for_pandas(rows, path, about if fits else _only(about, set()))
         return
-    labels = label_columns(rows)  # whoever opens such a file sees no description
-    about["labels"] = list(labels)
-    export(rows.assign(**labels), path, about)
-    write_sidecar(path, about)
+    export(rows, path, about)
+    if sidecar := sidecar_of(path):
+        with atomic(sidecar) as scratch:
+            scratch.write_text(json.dumps(about | {"sha256": _checksum(path)}), encoding="utf-8")
 
 
 def read_table(
@@ -75,8 +83,7 @@ def read_table(
     """Read what `save_table`, the command line or the workflow wrote, with its description.
 
     Args:
-        paths: One file, or several to lay end to end. Tables of different models get a `model`
-            column, and each keeps its description.
+        paths: One file, or several to join as `save_table` does.
         columns: The columns to read, if not all.
     """
     several: Any = paths if is_many(paths) else [paths]
@@ -85,91 +92,181 @@ def read_table(
 
 def read_metadata(path: str | Path) -> dict[str, Any]:
     """A saved table's format version, lens, model, revision, settings, inputs and packages."""
-    about = load_metadata(_checked_path(path))
+    about = _description(_checked_path(path))
+    if about.get("edited"):
+        raise TwinlensError(f"{path} has changed since {sidecar_of(path)} described it.")
     if not about.keys() & {"format", "lens", "target_text"}:
         where = f"no {sidecar.name} beside it" if (sidecar := sidecar_of(path)) else "none inside"
         raise TwinlensError(f"{path} has no description by twinlens: there is {where}.")
     return as_attrs(about)
 
 
-def export(frame: pd.DataFrame, path: str | Path, metadata: Mapping[str, Any]) -> None:
-    """Write one file, with the metadata if its format has room for it."""
-    suffix = _format_of(path)
-    if suffix == ".parquet":
-        write_table(frame, path, metadata)
-        return
-    with atomic(path) as scratch:
-        write_flat(frame, scratch, suffix, {"format": FORMAT_VERSION, **metadata})
+def sidecar_of(path: str | Path) -> Path | None:
+    """The file that holds the description of a table in a text format."""
+    return Path(f"{path}.twinlens") if Path(path).suffix.lower() in TEXT_FORMATS else None
 
 
-def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Tables end to end. Unlike `pandas.concat`, this keeps each model's description."""
-    if len(tables) < 2:
-        return stack_frames(tables)
-    about = shared_description(tables)
-    if names := model_names(tables):
-        groups = {
-            name: [t for t, n in zip(tables, names, strict=True) if n == name] for name in names
-        }
-        about["models"] = {name: shared_description(group) for name, group in groups.items()}
-        tables = [table.assign(model=name) for table, name in zip(tables, names, strict=True)]
-    whole = stack_frames(tables)
-    whole.attrs = about
-    return whole
+def export(table: pd.DataFrame, path: str | Path, about: Mapping[str, Any]) -> None:
+    """Write one file, with the description if its format has room for it."""
+    suffix = Path(path).suffix.lower()
+    if suffix in SEPARATOR:
+        write_csv(table, path, SEPARATOR[suffix])
+    elif suffix in TEXT_FORMATS:
+        records = map(as_json, table.to_dict("records"))
+        text = "[" + ",\n".join(records) + "]" if suffix == ".json" else "\n".join(records)
+        with atomic(path) as scratch:
+            scratch.write_text(text and f"{text}\n", encoding="utf-8")
+    elif suffix == ".xlsx":
+        from twinlens.tables.workbooks import check_fits, write_sheets  # openpyxl is slow to import
 
-
-def stack_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate, without letting an empty part change a column's type."""
-    frames = list(frames)
-    filled = [frame for frame in frames if len(frame)] or frames or [pd.DataFrame()]
-    return pd.concat(filled, ignore_index=True)
+        check_fits(table)
+        stored = json.dumps(about, default=str)
+        parts = [
+            [stored[n : n + DESCRIPTION_PART]] for n in range(0, len(stored), DESCRIPTION_PART)
+        ]
+        rows = [list(table), *table.itertuples(index=False)]
+        write_sheets({"table": rows, DESCRIPTION_SHEET: parts}, path)
+    elif suffix == ".parquet":
+        write_table(table, path, about)
+    else:
+        raise TwinlensError(f"Cannot write {path}. Use one of {', '.join(EXPORT_FORMATS)}.")
 
 
 def _read_one(path: Path, columns: list[str] | None) -> pd.DataFrame:
     is_flat = path.suffix.lower() in (*TEXT_FORMATS, ".xlsx")
-    table = read_flat(path) if is_flat else read_parquet(path, columns)
-    about = load_metadata(path)
-    types, labels = about.pop("columns", {}), about.pop("labels", [])
+    table = _flat_cells(path) if is_flat else read_parquet(path, columns)
+    about = _description(path)
+    types = about.pop("columns", {})
+    about.pop("labels", None)
+    if about.pop("edited", False):
+        table = table[table.map(bool).any(axis="columns")].reset_index(drop=True)
+        if "made_by" not in table:
+            warn(f"{path} has changed since it was saved, so its model and settings are unknown.")
     if is_flat:
         table = table.reindex(columns=list(types)) if table.empty and types else table
-        table = typed(table.drop(columns=labels, errors="ignore"), types)
-        table = table if columns is None else table.filter(columns)
+        table = pd.DataFrame({name: _typed(table[name], types.get(name)) for name in table})
     else:
         for name in (name for name in table if types.get(name) == NESTED):
             table[name] = pd.Series([plain(cell) for cell in table[name]], dtype=object)
-    table.attrs = as_attrs(about if "lens" in about else about | _prompts_beside(path))
-    return table
+    table.attrs = as_attrs(about if "lens" in about else about | prompts_beside(path))
+    return with_todays_columns(table) if columns is None else table.filter(columns)
 
 
-def _prompts_beside(path: Path) -> dict[str, list[str | None]]:
-    """The first release's workflow kept the prompts of `lens.parquet` only in `judged.parquet`."""
-    judged = path.with_name("judged.parquet")
-    if path.name != "lens.parquet" or not judged.is_file():
-        return {}
-    prompts = read_parquet(judged, ["item", "prompt"]).set_index("item")["prompt"].to_dict()
-    return {"inputs": [prompts.get(item) for item in range(max(prompts, default=-1) + 1)]}
+def _flat_cells(path: Path) -> pd.DataFrame:
+    """The cells that `export` wrote, which do not have their types back yet."""
+    suffix = path.suffix.lower()
+    if suffix in SEPARATOR:
+        text = read_exactly(path)
+        first = text.partition("\n")[0]  # a spreadsheet may have saved it again with semicolons
+        separator = ";" if first.count(";") > first.count(SEPARATOR[suffix]) else SEPARATOR[suffix]
+        grid = csv_rows(path, text, separator)
+        grid = {number: list(map(unguarded, cells)) for number, cells in grid.items() if cells}
+    elif suffix == ".xlsx":
+        from twinlens.tables.workbooks import read_sheets
+
+        grid = next(iter(read_sheets(path).values()))
+    else:
+        return pd.DataFrame(list(json_records(path).values()), dtype=object)
+    header, *body = list(grid.values()) or [[]]
+    for number, cells in grid.items():
+        if len(cells) > len(header) or (suffix in SEPARATOR and len(cells) < len(header)):
+            raise TwinlensError(f"{path}, row {number}, has not as many cells as the header.")
+    return pd.DataFrame(
+        [dict(zip(header, cells, strict=False)) for cells in body], None, header, object
+    )
 
 
-def _with_index(table: pd.DataFrame) -> pd.DataFrame:
-    """A named index, as `groupby` leaves, is data."""
-    names = [name for name in table.index.names if name is not None and name not in table]
-    return table.reset_index(names) if names else table
+def _description(path: Path) -> dict[str, Any]:
+    """Empty if there is none. Of a text file that was edited since, only the types are trusted."""
+    if sidecar := sidecar_of(path):
+        stored = read_text(sidecar) if sidecar.is_file() else ""
+    elif path.suffix.lower() == ".xlsx":
+        from twinlens.tables.workbooks import read_sheets
+
+        parts = read_sheets(path, only=DESCRIPTION_SHEET).get(DESCRIPTION_SHEET, {})
+        stored = "".join(str(cells[0]) for cells in parts.values() if cells)
+    else:
+        stored = json.dumps(stored_metadata(path))
+    try:
+        about = dict(json.loads(stored or "{}"))
+    except (TypeError, ValueError) as error:
+        raise TwinlensError(f"The description in {sidecar or path} is damaged: {error}.") from error
+    if about.get("format", FORMAT_VERSION) != FORMAT_VERSION and "packages" in about:
+        raise TwinlensError(f"{path} has the table format {about['format']}. Upgrade twinlens.")
+    if sidecar and about and about.pop("sha256", None) != _checksum(path):
+        return {"edited": True, "columns": about.get("columns", {})}
+    return about
+
+
+def _type_of(column: pd.Series) -> str:
+    if pd.api.types.infer_dtype(column) == "string":
+        return TEXT if column.eq("").any() else "str"
+    return NESTED if column.dtype == object else str(column.dtype)
+
+
+def _typed(column: pd.Series, stored: str | None) -> pd.Series:
+    """A column in its stored type. If it has none, or no longer fits it, in the first that fits."""
+    name = str(column.name)
+    cells = [cell.value if isinstance(cell, ShownCell) else plain(cell) for cell in column]
+    if stored == TEXT or (not stored and name.startswith("output")):
+        return pd.Series(cells, dtype=object).fillna("").astype("str")
+    cells = [None if cell == "" else cell for cell in cells]
+    if name == "reference" and stored in (None, "str", NESTED):  # a text, or a list of them
+        return pd.Series(map(as_answers, cells), dtype=object).infer_objects()
+    guesses = ("str",) if name in TEXT_COLUMNS else ("int64", "float64", "bool", "list")
+    for kind in (stored, *guesses) if stored else guesses:
+        with suppress(TypeError, ValueError, KeyError, OverflowError):
+            values = [None if cell is None else _parsed(cell, kind, stored) for cell in cells]
+            is_loose = kind in (NESTED, "list") or (kind == "bool" and None in values)
+            return pd.Series(values, dtype=object).astype(object if is_loose else kind)
+    return pd.Series(cells, dtype=object).infer_objects()
+
+
+def _parsed(cell: Any, kind: str, stored: str | None) -> Any:
+    """One cell's value, or an error if it is not of that kind."""
+    if kind == "list":
+        return list.copy(as_list(cell))
+    if kind == NESTED:
+        with suppress(TypeError, ValueError):
+            return TRUTH[cell] if cell in TRUTH else json.loads(cell)
+        return as_list(cell)
+    if kind.startswith("bool"):
+        return TRUTH[str(cell)]
+    if kind.lower().startswith(("int", "uint")):
+        return int(str(cell))
+    if kind.lower().startswith("float"):  # known to be a number, its comma is a decimal mark
+        return float(str(cell).replace(",", ".") if kind == stored else str(cell))
+    return cell
+
+
+def _only(about: dict[str, Any], items: set[int]) -> dict[str, Any]:
+    """The description, without the inputs of rows that were filtered out."""
+    kept = dict(about)
+    for key in ("inputs", "references"):
+        if isinstance(about.get(key), list):
+            values = enumerate(about[key] if items else [])
+            kept[key] = [value if item in items else None for item, value in values]
+    if "models" in about:
+        kept["models"] = {name: _only(part, items) for name, part in about["models"].items()}
+    return kept
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """Columns that every format can hold."""
-    table = table.rename(columns=str)
+    """Columns that every format can hold. A named index, as `groupby` leaves, is data."""
+    names = [name for name in table.index.names if name is not None and name not in table]
+    table = (table.reset_index(names) if names else table).rename(columns=str)
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise TwinlensError(f"The table has two columns named {twice!r}.")
-    return storable(table)
+    return table
 
 
-def _format_of(path: str | Path) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in EXPORT_FORMATS:
-        raise TwinlensError(f"Cannot write {path}. Use one of {', '.join(EXPORT_FORMATS)}.")
-    return suffix
+def _checksum(path: str | Path) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise TwinlensError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _checked_path(path: Any) -> Path:
