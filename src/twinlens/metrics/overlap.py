@@ -11,7 +11,6 @@ from functools import cache
 from itertools import takewhile
 from operator import eq
 
-import jiwer
 import numpy as np
 import regex
 from sacrebleu.metrics import BLEU, CHRF
@@ -63,6 +62,8 @@ def tokens(text: str, language: str) -> list[str]:
 
 def edits(output: str, reference: str, language: str) -> tuple[int, int]:
     """The edits that turn the reference's tokens into the output's, and how many tokens it has."""
+    import jiwer  # which the environments that run a model lack
+
     said, meant = tokens(output, language), tokens(reference, language)
     aligned = jiwer.process_words(" ".join(meant), " ".join(said))
     return aligned.substitutions + aligned.deletions + aligned.insertions, len(meant)
