@@ -8,18 +8,18 @@ PROMPT = "The Eiffel Tower is in"
 WORDS = [" Paris", " France", "\n", "$x$", " tower"]
 
 
-def _described(rows, lens, **settings):
-    table = pd.DataFrame(rows)
+def _described(rows, kind, **columns):
+    table = pd.DataFrame(rows).assign(**columns)
     items = table["item"].max() + 1 if "item" in table else 0
     inputs = [PROMPT, *(f"Prompt number {item}" for item in range(1, items))]
-    about = {"model": "tiny", "revision": None, "settings": settings, "inputs": inputs}
-    return described(table, lens=lens, target_text={7: " Paris", 8: " Rome"}, **about)
+    about = {"model": "tiny", "revision": None, "settings": {}, "inputs": inputs}
+    return described(table, lens=kind, **about)
 
 
 def _places(items, positions):
     at = [{"position": place, "token": f" w{place}"} for place in range(positions)] or [{}]
     return [
-        {"item": item, **own, "layer": layer, "target": 7}
+        {"item": item, **own, "layer": layer, "target": 7, "target_text": " Paris"}
         for item in range(items)
         for own in at
         for layer in range(4)
@@ -31,7 +31,7 @@ def ffn(items=1, positions=0, reading="span", **columns):
         place
         | {"contribution": 2.0 - place["layer"] + place["item"], "tokens": WORDS}
         | {"scores": [5.0, 4.0, 3.0, 2.0, 1.0], "units": [3, 1]}
-        | {"centred_contribution": 0.5 * place["layer"], "attention_contribution": 0.25}
+        | {"attention_contribution": 0.25}
         | columns
         for place in _places(items, positions)
     ]
@@ -47,13 +47,13 @@ def logit(items=1, positions=0):
     return _described(rows, "logit_lens")
 
 
-def decoder(outputs=("", "the the the", "Nice", "Paris"), items=1, tuned=False):
+def decoder(outputs=("", "the the the", "Nice", "Paris"), items=1, **columns):
     rows = [
         {"item": item, "layer": layer, "output": output, "truncated": output == "the the the"}
         for item in range(items)
         for layer, output in enumerate(outputs)
     ]
-    return _described(rows, "decoder_lens", tuned=tuned)
+    return _described(rows, "decoder_lens", **columns)
 
 
 def raw_and_tuned(items=1):
@@ -69,7 +69,7 @@ def sublayers():
 
 
 def ablation(items=1):
-    row = {"target": 7, "units_ablated": 9, "prediction": 9, "random_prediction": 7}
+    row = {"target_text": " Paris", "units_ablated": 9, "prediction": 9, "random_prediction": 7}
     row |= {"prediction_token": " London", "random_prediction_token": " Paris"}
     row |= {"logit_before": 5.0, "logit_after": 2.0, "random_logit_after": 4.9}
     row |= {"probability_before": 0.4, "probability_after": 0.05, "random_probability_after": 0.38}
@@ -87,7 +87,10 @@ def chain():
         (2, 2, "head", None, None, None, 0.25, []),
     ]
     names = "step", "layer", "kind", "source_layer", "source", "source_position", "share", "tokens"
-    rows = [{"item": 0, **dict(zip(names, edge, strict=True)), "target": 7} for edge in edges]
+    rows = [
+        {"item": 0, **dict(zip(names, edge, strict=True)), "target": 7, "target_text": " Paris"}
+        for edge in edges
+    ]
     return _described(rows, "ffn_chain")
 
 
@@ -104,26 +107,33 @@ def scores():
         for lens, own in (("raw", (5, 8, 40)), ("tuned", (20, 30, 40)))
         for layer, score in enumerate(own)
     ]
-    return _described(rows, "score", metric="chrf")
+    return _described(rows, "score", metric="WER", cut=0.25)
+
+
+def emergence():
+    layers = {"settled_layer": [1, 3], "first_right_layer": [1, None], "lost_layer": None}
+    return _described({"item": [0, 1], **layers, "right": [True, False]}, "emergence")
 
 
 EVERY_KIND = {
     "ffn": ffn,
-    "contrast": lambda: ffn(items=2, contrast=8),
+    "contrast": lambda: ffn(items=2, contrast_text=" Rome"),
     "stages": lambda: ffn().assign(stage=["Latent Translation", None, "Other", "Self Emphasis"]),
     "experts": lambda: ffn(experts=[0, 2], cross_attention_contribution=1.0),
-    "positions": lambda: ffn(positions=3),
-    "readings": lambda: pd.concat([ffn(), logit()]).assign(
-        reading=["span"] * 4 + ["logit"] * 4, made_by="ffn_lens"
-    ),
-    "unnamed join": lambda: pd.concat([ffn(), ffn(reading="erasure")]),
-    "many ffn": lambda: ffn(items=5),
+    "positions": lambda: ffn(positions=4),
+    "readings": lambda: pd.concat([ffn(), logit()]),
+    "unnamed join": lambda: pd.concat([ffn(), ffn()]),
+    "many ffn": lambda: ffn(items=7),
     "logit": logit,
-    "logit positions": lambda: logit(positions=2),
+    "logit positions": lambda: logit(positions=4),
     "decoder": decoder,
     "sublayers": sublayers,
     "tuned": raw_and_tuned,
-    "many decoder": lambda: raw_and_tuned(items=4),
+    "marks": lambda: decoder(language="es", tuned_on=True, looping=[False, True, False, False]),
+    "lead": lambda: decoder(contrast="Rome", lead=[-1.0, 0.0, 0.5, 2.0]),
+    "windows": lambda: pd.concat([decoder(start=0, end=30), decoder(start=30, end=41.5)]),
+    "emergence": emergence,
+    "many decoder": lambda: raw_and_tuned(items=7),
     "ablation": lambda: ablation(2),
     "many ablations": lambda: ablation(13),
     "chain": chain,

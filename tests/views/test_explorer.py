@@ -38,7 +38,7 @@ def words():
 def study_page():
     lower = capitals("lower case", str.lower).assign(item=lambda rows: rows["item"] + 4)
     examples = {"capitals": pd.concat([capitals("capitalised", str), lower]), "ffn": words()}
-    return render("show.html", title="t", explorer=data.explorer_data(examples))
+    return render("show.html", title="t", meaning="", explorer=data.explorer_data(examples))
 
 
 @pytest.fixture
@@ -141,6 +141,36 @@ def test_a_position_is_picked_on_the_map(opened):
     expect(page.locator("td.contribution").first).to_have_text("+2.50")
     page.click(".positions [data-position='0']")
     expect(page.locator("td.contribution").first).to_have_text("+0.50")
+
+
+def test_a_wide_map_keeps_its_scroll_and_focus_and_another_item_opens_at_its_end(opened):
+    table = made_up.ffn(items=2, positions=30)
+    page = opened(show(table.assign(target_text="t" + table["position"].astype(str))).html)
+    expect(page.locator(".item")).to_contain_text("no causal trace")
+    page.click(".positions [data-position='20'] >> text=→t20")
+    expect(page.locator("[data-position='20']")).to_be_focused()
+    expect(page.locator("[data-position='20']")).to_be_in_viewport()
+    expect(page.locator(".positions tbody th").first).to_be_in_viewport()
+    page.click("[name=next]")
+    assert page.input_value("[name=position]") == "29"
+
+
+def test_what_a_link_or_a_filter_cannot_show_is_said(page):
+    page.goto(f"{page.url}?model=gone")
+    expect(page.locator(".missing")).to_contain_text("no model “gone”")
+    page.select_option("[name=answers]", "right")
+    page.fill("[name=search]", "Lima")
+    expect(page.locator(".count")).to_contain_text("hides 1 more")
+
+
+def test_a_study_shows_each_reading_with_the_contribution_that_its_stage_follows(opened):
+    readings = [words().assign(reading=name) for name in ("weighted", "span")]
+    examples = pd.concat(readings).assign(centred_contribution=-2.0)
+    page = opened(
+        render("show.html", title="t", meaning="", explorer=data.explorer_data({"": examples}))
+    )
+    expect(page.locator("td.contribution")).to_have_text(["−2.00", "+1.00"])
+    expect(page.locator(".legend")).to_contain_text("weighted by how strongly")
 
 
 def test_tokens_take_their_stages_colour_in_a_notebook(opened):

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.text import Text
 
 from twinlens import TwinlensError, plot, show
-from twinlens.views.plot.chain import graph
+from twinlens.views.figures.chain import edges_of, strongest
 from twinlens.views.rows import prepared
 from twinlens.views.terminal import print_layers
 from twinlens.views.theme import drawable
@@ -18,28 +18,36 @@ from twinlens.views.wording import short_names
 # For each kind of table, what its figure must say, and what the terminal must.
 SAYS = {
     "ffn": ("span reading: tiny", "·Paris (5)"),
-    "contrast": ("·Paris rather than ·Rome", "rather than ' Rome'"),
+    "contrast": ("·Paris rather than ·Rome", "·Paris rather than ·Rome"),
     "stages": ("Self Emphasis", "Self Emphasis"),
-    "experts": ("0, 2", "0, 2"),
-    "positions": ("·w2", "·w2"),
-    "readings": ("rank 1,000", "logit"),
+    "experts": ("0:3, 2:1", "0, 2"),
+    "positions": ("no causal trace", "·w2"),
+    "readings": ("rank 1,000", "Logit lens"),
     "unnamed join": ("table 2", "table 2"),
-    "many ffn": ("5 items", "Prompt number 4"),
+    "many ffn": ("7 items", "Prompt number 4"),
     "logit": ("rank 100", "1,000"),
     "logit positions": ("target's probability", "·w1"),
     "decoder": ("the the the […]", "(empty)"),
     "sublayers": ("2 attention", "embedding"),
     "tuned": ("Lyon", "-6.0"),
     "many decoder": ("log-probability of the reference", "tuned"),
-    "ablation": ("rank 4, predicts ·London", "9 random"),
+    "ablation": ("rank 4, predicts ·London", "Units ablated: 9"),
     "many ablations": ("13 items", "·London"),
-    "chain": ("layer 2, unit 41", "all other heads"),
-    "scores": ("tuned", "18 to 22"),
+    "chain": ("unit 41", "37.5%"),
+    "scores": ("WER (lower is better)", "18 to 22"),
+    "marks": ("the the the [loops]", "Language: es\nThe lens was tuned on this input"),
+    "lead": ("over the contrast", "+2.00"),
+    "windows": ("30 to 41.5 s", "0 to 30 s"),
+    "emergence": ("has been right", "settled layer"),
 }
 
 
 def words(figure):
-    return "\n".join(text.get_text() for text in figure.findobj(Text))
+    return " ".join(text.get_text().replace("\n", " ") for text in figure.findobj(Text))
+
+
+def through_csv(table):
+    return pd.read_csv(io.StringIO(table.to_csv()))
 
 
 @pytest.mark.parametrize("kind", made_up.EVERY_KIND)
@@ -68,24 +76,66 @@ def test_bars_are_the_tables_numbers():
     assert list(attention.datavalues) == [0.25] * 4
 
 
-def test_many_items_become_means():
-    assert list(plot(made_up.ffn(items=5)).axes[0].lines[0].get_ydata()) == [4, 3, 2, 1]
+def test_many_items_become_means_with_a_thin_line_each():
+    mean, *items = plot(made_up.ffn(items=7)).axes[0].lines
+    assert list(mean.get_ydata()) == [5, 4, 3, 2]
+    assert [line.get_ydata()[0] for line in items] == list(range(2, 9))
 
 
-def test_the_chains_shares_still_sum_when_sources_are_left_out():
-    nodes = graph(prepared(made_up.chain()))
-    assert [sum(node.share for node in nodes if node.step == step) for step in (1, 2)] == [1, 1]
-    assert nodes[-1].feeds[0].name == "layer 2, unit 41"
+def test_a_few_items_get_no_band_and_cut_outputs_a_panel():
+    figure = plot(made_up.scores().assign(count=2))
+    assert not any(band.get_paths() for band in figure.axes[0].collections)
+    assert list(figure.axes[1].lines[0].get_ydata()) == [0.25] * 3
 
 
-@pytest.mark.parametrize("kept_as", [list, np.array, "json"])
+def test_a_layer_of_noise_is_fainter_than_one_of_signal():
+    table = made_up.ffn().assign(scores=[[0.1] * 5, [1.0] * 5, [5.0] * 5, [20.0] * 5])
+    light = plot(table).axes[0].collections[0].get_array().mean(axis=(1, 2))
+    assert light[0] > light[1] > light[2] > light[3]
+
+
+def test_tables_with_different_targets_say_so():
+    def pair(items):
+        base, instruct = (made_up.ffn(items).assign(model=name) for name in ("base", "instruct"))
+        return [base, instruct.assign(target_text=np.where(instruct["item"], " Paris", " the"))]
+
+    assert "base → ·Paris" in words(plot(pair(1))) and "instruct → ·the" in words(plot(pair(1)))
+    assert "different targets in 1 of 7 items" in words(plot(pair(7)))
+
+
+@pytest.mark.parametrize("positions", [2, 5])
+def test_each_position_names_its_own_target(positions):
+    table = made_up.ffn(positions=positions)
+    said = words(plot(table.assign(target_text="t" + table["position"].astype(str))))
+    assert all(f"t{position}" in said for position in range(positions))
+
+
+def test_the_chain_is_followed_to_its_words_and_negative_sources_are_drawn():
+    edges = strongest(edges_of(prepared(made_up.chain())))
+    assert edges["flow"].tolist() == [0.5, 0.375, -0.125, 0.5 * 0.75]
+    assert "holds them back" in words(plot(made_up.chain()))
+
+
+def test_items_that_a_figure_leaves_out_are_counted():
+    chains = [made_up.chain().assign(input=f"prompt {item}") for item in range(7)]
+    assert "The first 6 of 7 items" in words(plot(chains))
+
+
+def test_a_users_own_scores_are_drawn_by_their_own_groups():
+    own = made_up.scores()[["layer", "score", "low", "high", "count"]]
+    own = own.assign(genre=["news"] * 3 + ["verse"] * 3)
+    own.attrs = {"lens": "decoder_lens"}  # as pandas hands it on from the table that was scored
+    assert [line.get_label() for line in plot(own).axes[0].lines] == ["news", "verse"]
+
+
+@pytest.mark.parametrize("kept_as", [list, "json"])
 def test_lists_come_back_from_csv(kept_as):
     tokens = [" it's", '"', "\n", "a, b", "\\", "é"]
     table = made_up.ffn(tokens=tokens, scores=[1e-05, -2.5])
     for column in ("tokens", "scores"):
         as_json = lambda cell: pd.Series(cell).to_json(orient="values")  # noqa: E731
         table[column] = table[column].map(as_json if kept_as == "json" else kept_as)
-    first = prepared(pd.read_csv(io.StringIO(table.to_csv()))).iloc[0]
+    first = prepared(through_csv(table)).iloc[0]
     assert (first["tokens"], first["scores"]) == (tokens, [1e-05, -2.5])
 
 
@@ -95,19 +145,26 @@ def test_a_filtered_table_keeps_its_input_and_target():
     assert "Prompt number 2" in show(table).html
 
 
-def test_tables_in_a_list_keep_their_descriptions():
+def test_tables_in_a_list_are_named_by_what_differs():
     other = made_up.ffn(reading="erasure")
     said = words(plot([made_up.ffn(), other, made_up.logit()]))
     for part in ("span reading", "erasure reading", "Logit lens", f"{made_up.PROMPT} → ·Paris"):
         assert part in said
-    other.attrs["inputs"] = [[{"role": "user", "content": "Hello"}]]
+    other["input"] = '[{"role": "user", "content": "Hello"}]'
     rows = prepared({"a": made_up.ffn(), "b": other})
     assert rows.groupby("item")["input"].first().tolist() == [made_up.PROMPT, "user: Hello"]
 
 
-def test_a_users_own_columns_are_not_taken_for_a_lenses(capsys):
-    print_layers(made_up.decoder().assign(tokens=12, rank="high", input="mine"))
-    assert made_up.PROMPT in capsys.readouterr().out
+@pytest.mark.parametrize("kind", ["ffn", "many ffn", "decoder", "ablation"])
+def test_a_users_own_columns_are_never_drawn_as_ours(kind, capsys):
+    table = made_up.EVERY_KIND[kind]()
+    theirs = table.assign(probability=0.5, rank=3, expert=1, lead=2.0, score=1.0)
+    theirs = theirs.drop(columns={"decoder": ["lead"], "ablation": ["lead"]}.get(kind, []))
+    assert words(plot(theirs)) == words(plot(table))
+    print_layers(table)
+    printed = capsys.readouterr().out
+    print_layers(theirs)
+    assert capsys.readouterr().out == printed
 
 
 @pytest.mark.parametrize(
@@ -116,7 +173,12 @@ def test_a_users_own_columns_are_not_taken_for_a_lenses(capsys):
         (made_up.ffn().head(0), "no rows"),
         (made_up.decoder().drop(columns="output"), "lacks: output"),
         ("lens.parquet", "not a str"),
-        ([made_up.ffn(), made_up.decoder()], "of one kind"),
+        ([made_up.ffn(), made_up.decoder()], "joins rows of ffn_lens and decoder_lens"),
+        (made_up.ffn().assign(tokens=str(np.array(["a", "b"]))), "no list"),
+        (
+            made_up.ffn(output="a").drop(columns="made_by").pipe(through_csv),
+            "ffn_lens or decoder_lens",
+        ),
     ],
 )
 def test_what_cannot_be_drawn_is_named(table, message):
@@ -130,8 +192,7 @@ def test_figures_escape_what_no_font_can_draw():
 
 
 def test_joined_tables_keep_each_rows_own_input():
-    joined = pd.concat([made_up.decoder().assign(text=text) for text in ("one", "two")])
-    joined.attrs = {}
+    joined = pd.concat([made_up.decoder().assign(input=text) for text in ("one", "two")])
     assert prepared(joined).groupby("item")["input"].first().tolist() == ["one", "two"]
 
 

@@ -15,9 +15,9 @@ from twinlens.studies.registry import STUDIES
 from twinlens.studies.report import build_report, read_tables
 from twinlens.studies.texts import texts_of
 from twinlens.views.report.claims import reasons
-from twinlens.views.report.page import readable
 from twinlens.views.report.verdicts import overall
 from twinlens.views.saving import save_figures
+from twinlens.views.wording import readable
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "results/reference"
@@ -103,7 +103,7 @@ def test_tables_are_headed_in_words():
     table = pd.DataFrame(
         {"measure": ["delta_rep"], "value": -0.12345, "low": -1, "high": 1, "n": 1200}
     )
-    assert readable(table, {"delta_rep": "ΔREP"})[0].iloc[0].to_dict() == {
+    assert readable(table, {"delta_rep": "ΔREP", "n": "items"})[0].iloc[0].to_dict() == {
         "measure": "ΔREP",
         "value": "−0.123",
         "95% interval": "−1 to 1",

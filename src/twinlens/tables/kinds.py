@@ -4,7 +4,6 @@ A new kind is one declaration here and one file in `views/figures/`. The termina
 `plot` follow from those.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -23,88 +22,105 @@ class Kind:
     shown: str  # those that the terminal and pages list, in order, where a table has them
     figure: str  # the file in `views/figures/` that draws it
     words: str  # what a page says that the table means
+    facts: str = ""  # those that are said once for an item, above its rows
     also: str = ""  # any other columns that its views read
 
     @property
     def columns(self) -> set[str]:
         """The columns that are ours. Any other is the user's, and is never drawn."""
-        return set(f"{self.needs} {self.keys} {self.shown} {self.also} {SHARED}".split())
+        return set(
+            f"{self.needs} {self.keys} {self.shown} {self.facts} {self.also} {SHARED}".split()
+        )
 
 
-# What tells two calls' rows apart, once their tables are joined.
-VARIANTS = "table model dataset task reading centred lens metric encoder_layer weights"
-SHARED = f"made_by input target target_text contrast contrast_text {VARIANTS}"
+# What may differ between two calls, whose rows it tells apart once their tables are joined.
+SETTINGS = "reading lens metric task centred encoder_layer language num_beams weights"
+SHARED = f"made_by table model dataset input target_text contrast_text {SETTINGS}"
 DIRECT = (
     "These are direct effects: what each layer writes straight to the logits at that same token. "
     "To find what reaches the answer through later layers or other tokens, use trace or patch."
 )
 
-FFN_LENS = Kind(
-    name="ffn_lens",
-    title="FFN Lens",
-    needs="item layer tokens contribution",
-    keys="item position layer",
-    shown="position token layer contribution attention_contribution "
-    "cross_attention_contribution tokens experts stage",
-    also="scores units centred_contribution",
-    figure="tokens",
-    words="Each layer's critical units are the FFN units that raise the target most. "
-    f"The tokens are what those units respond to. {DIRECT}",
+DECLARED = (
+    Kind(
+        name="ffn_lens",
+        title="FFN Lens",
+        needs="item layer tokens contribution",
+        keys="item position layer",
+        shown="position token target layer contribution attention_contribution "
+        "cross_attention_contribution tokens experts stage",
+        also="scores units",
+        figure="tokens",
+        words="Each layer's critical units are the FFN units that raise the target most. "
+        f"The tokens are what those units respond to. {DIRECT}",
+    ),
+    Kind(
+        name="logit_lens",
+        title="Logit lens",
+        needs="item layer tokens probability",
+        keys="item position layer",
+        shown="position token target layer rank probability tokens",
+        figure="tokens",
+        words="What the model would predict if it stopped after each layer.",
+    ),
+    Kind(
+        name="decoder_lens",
+        title="DecoderLens",
+        needs="item layer output",
+        keys="item layer site",
+        shown="layer site reference_logprob lead no_speech banned_token output",
+        facts="reference contrast task language source_language target_language tuned_on unknown_input",
+        also="truncated looping top_layer start end",
+        figure="outputs",
+        words="What the decoder writes when it is given each encoder layer. Layer 0 is the "
+        "embedding, and the model's own output comes from the top layer.",
+    ),
+    Kind(
+        name="ablate",
+        title="Ablation",
+        needs="item logit_before logit_after probability_before probability_after",
+        keys="item position",
+        shown="position target condition logit probability rank prediction_token",
+        facts="units_ablated",
+        also="rank_before rank_after prediction_token random_logit_after "
+        "random_probability_after random_rank_after random_prediction_token",
+        figure="ablation",
+        words="The chosen units were set to zero, and the model was run on. Zeroing as many random "
+        "units is the control. Rank 1 is the model's prediction.",
+    ),
+    Kind(
+        name="ffn_chain",
+        title="FFN chain",
+        needs="item step layer kind source_layer source share tokens",
+        keys="item step layer kind source_layer source source_position expert",
+        shown="step layer kind source_layer expert source source_position share tokens",
+        figure="chain",
+        words="What drives one layer's critical units, split among the earlier units, the attention "
+        "heads and the embedding that wrote it. Each further step splits the input of what was just "
+        "found. Shares sum to 100%, and a negative share holds the units back.",
+    ),
+    Kind(
+        name="score",
+        title="Score by layer",
+        needs="layer score low high",
+        keys="layer site",
+        shown="layer site score low high count cut work_saved",
+        figure="scores",
+        words="The score of each layer's outputs against the references, with its 95% interval from "
+        "low to high. The top layer is the model's own.",
+    ),
+    Kind(
+        name="emergence",
+        title="Emergence",
+        needs="item settled_layer first_right_layer lost_layer right",
+        keys="item",
+        shown="first_right_layer first_right_site lost_layer lost_site settled_layer settled_site right",
+        figure="emergence",
+        words="For each item: the lowest layer whose output is right, the first wrong one above that, "
+        "the layer from which the output stays the top's, and whether the top's is right.",
+    ),
 )
-LOGIT_LENS = Kind(
-    name="logit_lens",
-    title="Logit lens",
-    needs="item layer tokens probability",
-    keys="item position layer",
-    shown="position token layer rank probability tokens",
-    figure="tokens",
-    words="What the model would predict if it stopped after each layer.",
-)
-DECODER_LENS = Kind(
-    name="decoder_lens",
-    title="DecoderLens",
-    needs="item layer output",
-    keys="item layer site",
-    shown="layer site reference_logprob output",
-    also="truncated looping language reference tuned_on unknown_input top_layer",
-    figure="outputs",
-    words="What the decoder writes when it is given each encoder layer. Layer 0 is the "
-    "embedding, and the model's own output comes from the top layer.",
-)
-ABLATE = Kind(
-    name="ablate",
-    title="Ablation",
-    needs="item logit_before logit_after probability_before probability_after",
-    keys="item",
-    shown="",
-    also="units_ablated rank_before rank_after prediction_token random_logit_after "
-    "random_probability_after random_rank_after random_prediction_token",
-    figure="ablation",
-    words="The chosen units were set to zero, and the model was run on. Zeroing as many random "
-    "units is the control. Rank 1 is the model's prediction.",
-)
-FFN_CHAIN = Kind(
-    name="ffn_chain",
-    title="FFN chain",
-    needs="item step layer kind source_layer source share tokens",
-    keys="item step layer kind source_layer source source_position expert",
-    shown="step layer kind source_layer expert source source_position share tokens",
-    figure="chain",
-    words="What drives one layer's critical units, split among the earlier units, the attention "
-    "heads and the embedding that wrote it. Each further step splits the input of what was just "
-    "found. Shares sum to 100%, and a negative share holds the units back.",
-)
-SCORE = Kind(
-    name="score",
-    title="Score by layer",
-    needs="layer score low high",
-    keys="layer site",
-    shown="layer site score low high count work_saved",
-    figure="scores",
-    words="The score of each layer's outputs against the references, with its 95% interval from "
-    "low to high. The top layer is the model's own.",
-)
-KINDS = {kind.name: kind for kind in (FFN_LENS, LOGIT_LENS, DECODER_LENS, ABLATE, FFN_CHAIN, SCORE)}
+KINDS = {kind.name: kind for kind in DECLARED}
 OWN_COLUMNS = frozenset().union(*(kind.columns for kind in KINDS.values()))
 
 
@@ -133,44 +149,6 @@ def kind_of(table: object) -> Kind:
     return KINDS[name]
 
 
-def variants(rows: pd.DataFrame, apart: Sequence[str] = ()) -> pd.Series:
-    """A name for the call that each row came from, or "" if all came from one.
-
-    Columns in `apart` are shown some other way, and are left out of the name.
-    """
-    keys = [key for key in (*kind_of(rows).keys.split(), *apart) if key in rows]
-    named = [name for name in VARIANTS.split() if name in rows and name not in apart]
-    named = [name for name in named if rows[name].nunique(dropna=False) > 1]
-    if "table" in named and not rows.duplicated([*keys, "table"]).any():
-        named = ["table"]  # the user's own name says it all
-    if rows.duplicated([*keys, *named]).any():
-        named += _separating(rows, [*keys, *named])
-    parts = [_spelled(rows[name]) for name in named]
-    repeat = rows.groupby([*keys, *named], dropna=False, sort=False).cumcount()
-    if repeat.any():
-        parts.append("table " + (repeat + 1).astype(str))
-    if not parts:
-        return pd.Series("", rows.index)
-    return parts[0].str.cat(parts[1:], sep=", ") if parts[1:] else parts[0]
-
-
-def _separating(rows: pd.DataFrame, keys: list[str]) -> list[str]:
-    """A column that the user added to tell joined tables apart, if there is one."""
-    tables = rows.groupby(keys, dropna=False).size().max()
-    for name in reversed(rows.columns.drop(keys)):
-        is_plain = rows[name].dtype != object or rows[name].map(pd.api.types.is_scalar).all()
-        if is_plain and rows[name].nunique() == tables and not rows.duplicated([*keys, name]).any():
-            return [name]
-    return []
-
-
-def _spelled(column: pd.Series) -> pd.Series:
-    """Text stands for itself. A number needs its column's name."""
-    if pd.api.types.is_string_dtype(column.dropna()):
-        return column.fillna(f"no {column.name}").astype(str)
-    return column.map(lambda value: f"{column.name} {value}")
-
-
 def in_depth_order(rows: pd.DataFrame) -> pd.DataFrame:
     """Sorted from the embedding to the top, with a `place` column that names each layer or site."""
     layer = rows["layer"].astype(int).astype(str)
@@ -191,6 +169,15 @@ def has(rows: pd.DataFrame, column: str) -> bool:
     return column in rows and bool(rows[column].notna().any())
 
 
-def top_outputs(rows: pd.DataFrame, by: list[str]) -> pd.Series:
-    """For rows in depth order, the output of each one's highest layer."""
-    return rows.groupby(by, sort=False)["output"].transform("last")
+def by_condition(ablated: pd.DataFrame) -> pd.DataFrame:
+    """An ablation with a row for each `condition`, which has its logit, probability and rank."""
+    patterns = {"before": "{}_before", "chosen": "{}_after", "random": "random_{}_after"}
+    parts = []
+    for condition, pattern in patterns.items():
+        names = {pattern.format(name): name for name in ("logit", "probability", "rank")}
+        predicted = pattern.format("prediction_token").removesuffix("_after")
+        if has(ablated, pattern.format("logit")):
+            own = {new: ablated.get(old) for old, new in names.items()}
+            own["prediction_token"] = ablated.get(predicted)
+            parts.append(ablated.assign(condition=condition, **own))
+    return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)

@@ -5,9 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
-import seaborn.objects as so
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -15,8 +13,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from twinlens.views.theme import ThemedFigure, colour, drawable, page_width
 
 MARKERS = "osD^vPXp<>"
-TITLE_CHARACTER = 0.083  # inches
+TITLE_CHARACTER, NOTE_CHARACTER = 0.083, 0.062  # inches
 FEW_ITEMS = 10
+FEWEST_FOR_A_BAND = 5  # items; resampling fewer gives a band that is far too narrow
 
 
 def facets(
@@ -28,6 +27,7 @@ def facets(
     title: str,
     size: tuple[float, float] = (3.5, 2.6),
     shared: bool = False,
+    note: str = "",
 ) -> Figure:
     """A panel for each value of `column`, and of `row` if given, with one legend for all.
 
@@ -42,12 +42,13 @@ def facets(
     across = _across(table[column].nunique(), size[0], evenly=bool(row))
     down = -(-len(keys) // across)
     figure = titled_figure(title, min(page_width(), across * size[0]), down * size[1] + 0.6)
-    grid = so.Plot().facet(col=list(range(len(keys))), wrap=across).share(x=False, y=shared)
-    grid.theme(dict(mpl.rcParams)).on(figure).plot()
+    grid = list(figure.subplots(down, across, sharey=shared, squeeze=False).flat)
+    for unused in grid[len(keys) :]:
+        unused.remove()
 
     panels = dict(iter(table.groupby(by, sort=False)))
     length = int((figure.get_figwidth() - 0.7) / across / TITLE_CHARACTER)
-    for axes, key in zip(list(figure.axes), keys, strict=True):
+    for place, (axes, key) in enumerate(zip(grid, keys, strict=False)):
         name = drawable(": ".join(str(part) for part in key if part != ""))
         axes.set_title(textwrap.fill(name, length, max_lines=3, placeholder=" …"))
         if key in panels:
@@ -55,9 +56,8 @@ def facets(
         else:
             axes.set_axis_off()
             remark(axes, "not measured")
-        axes.xaxis.label.set_visible(True)
-        axes.yaxis.label.set_visible(axes.yaxis.label.get_visible() or not shared)
-    one_legend(figure)
+        axes.yaxis.label.set_visible(not shared or place % across == 0)
+    one_legend(figure, note)
     return figure
 
 
@@ -76,17 +76,22 @@ def titled_figure(title: str, width: float, height: float) -> Figure:
     return figure
 
 
-def one_legend(figure: Figure) -> None:
-    """Every panel's labelled marks, once each, below the figure, which grows to hold them."""
+def one_legend(figure: Figure, note: str = "") -> None:
+    """Below the figure, which grows to hold them: a note, and every panel's labelled marks once."""
     legend: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
-    if legend:
-        entry_width = 0.6 + 0.075 * max(map(len, legend))
-        per_line = max(1, min(len(legend), int(figure.get_figwidth() / entry_width)))
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=per_line)
-        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(legend) - 1) // per_line))
+    if not legend and not note:
+        return
+    width = figure.get_figwidth()
+    per_line = max(1, min(len(legend), int(width / (0.6 + 0.075 * max(map(len, ["", *legend]))))))
+    noted = textwrap.wrap(drawable(note), int((width - 0.3) / NOTE_CHARACTER))
+    style: dict[str, Any] = {"loc": "outside lower center", "title_fontsize": 8}
+    drawn = figure.legend(legend.values(), legend, ncols=per_line, title="\n".join(noted), **style)
+    drawn.get_title().set(color="0.35", ma="center")
+    grown = 0.2 * ((len(legend) - 1) // per_line) + 0.15 * len(noted)
+    figure.set_figheight(figure.get_figheight() + grown)
 
 
 def remark(axes: Axes, text: str, at: float = 0.96) -> None:
@@ -124,11 +129,18 @@ def lines(
                 named = f"{named}, tuned".removeprefix(", ")
             axes.plot(curve[x], curve["value"], label=named, **style)
             if "low" in curve:
-                band = curve[x], curve["low"], curve["high"]
-                axes.fill_between(*band, color=colour(place), alpha=0.18, linewidth=0)
+                _band(axes, curve, x, colour(place))
     _label(axes, x, label, percent)
     if x == "layer" and (rows[x] % 1).any():
         axes.set_xlabel("layer (half steps: after attention)")
+
+
+def _band(axes: Axes, curve: pd.DataFrame, x: str, shade: Any) -> None:
+    few = curve.get("n", pd.Series(FEW_ITEMS, curve.index)) < FEWEST_FOR_A_BAND
+    low, high = curve["low"].mask(few), curve["high"].mask(few)
+    axes.fill_between(curve[x], low, high, color=shade, alpha=0.18, linewidth=0)
+    if (few & curve["value"].notna()).any():
+        axes.plot([], [], " ", label=f"no band under {FEWEST_FOR_A_BAND} items")
 
 
 def stacked(

@@ -1,4 +1,4 @@
-"""From the table that a user brings to rows that say all that a view needs."""
+"""From the tables that a user brings to the rows that a view draws."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,122 +7,135 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from twinlens.errors import TwinlensError
-from twinlens.tables.columns import as_list
-from twinlens.tables.description import INPUT_COLUMNS, by_model, description_of
-from twinlens.tables.forms import is_chat
-from twinlens.tables.kinds import KINDS, has, kind_of
-from twinlens.views import wording
+from twinlens.tables.cells import as_list, as_prompt, is_chat
+from twinlens.tables.kinds import KINDS, OWN_COLUMNS, SETTINGS, has, kind_of
 
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
-OUTPUT_COLUMNS = ["output", "truncated", "site", "reference_logprob"]
-TOKEN_COLUMNS = ["tokens", "scores", "target", "contrast", "position", "token", "stage", "rank"]
-TOKEN_COLUMNS += ["probability", "contribution", "experts"]
+LISTS = ("tokens", "scores", "units", "experts")
+# Joined tables are named by these wherever they differ, and by other settings only if need be.
+NAMED_BY = ("model", "dataset", "made_by", "reading", "lens", "metric")
+SPELLED = {"reading": "{} reading", "lens": "{} lens", "target_text": "for {!r}"}
 
 
-def prepared(tables: Tables, inputs: Sequence[Any] | None = None) -> pd.DataFrame:
-    """A copy in which each row has its `input` and `target_text`, and lists are lists.
+def prepared(
+    tables: Tables, inputs: Sequence[Any] | None = None, apart: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One table, of the columns that its kind declares, with `input` as text and lists as lists.
 
-    Several tables become one, with their names in the column `table`.
+    `variant` names the call that each row came from, leaving out the columns in `apart`.
     """
-    parts = []
-    for name, table in _named(tables).items():
-        if table.empty:
-            raise TwinlensError("The table has no rows to draw.")
-        own = [_described_rows(rows, inputs) for rows in by_model(table).values()]
-        parts += [rows.assign(table=name) if name else rows for rows in own]
+    if isinstance(tables, Mapping):
+        parts = [_plain(table, inputs).assign(table=str(name)) for name, table in tables.items()]
+    else:
+        several = tables if isinstance(tables, list | tuple) else [tables]
+        parts = [_plain(table, inputs) for table in several]
+    if not parts or any(part.empty for part in parts):
+        raise TwinlensError("The table has no rows to draw.")
     rows = pd.concat(parts, ignore_index=True)
-    if "item" in rows and rows.groupby("item")["input"].nunique().max() > 1:
+    keys = [key for key in kind_of(rows).keys.split() if key in rows]
+    if "item" in keys and rows.groupby("item")["input"].nunique().max() > 1:
         # Tables of different inputs each count their items from 0.
         rows["item"] = rows.groupby(["item", "input"], sort=False).ngroup()
-    return rows
+    rows["variant"] = variants(rows, [*keys, *(name for name in apart if name in rows)])
+    ours = [rows[rows["made_by"] == name].filter(KINDS[name].columns) for name in KINDS]
+    return pd.concat([part for part in ours if len(part)]).join(rows["variant"]).sort_index()
 
 
-def title_of(tables: Tables, model: str | None = None) -> str:
-    """The lens and the model, as far as all rows share them."""
-    parts = list(_named(tables).values())
-    lenses = {_lens_name(table) for table in parts}
-    kinds = dict.fromkeys(kind_of(table).title for table in parts)
-    title = lenses.pop() if len(lenses) == 1 else " and ".join(kinds)
-    models = {name for table in parts for name in by_model(table)}
-    model = model or (models.pop() if len(models) == 1 else None)
-    return f"{title}: {model}" if model else title
+def title_of(rows: pd.DataFrame, model: str | None = None) -> str:
+    """The kind, with the model and the settings that all rows share."""
+    shared = {
+        name: rows[name].iloc[0]
+        for name in NAMED_BY
+        if has(rows, name) and rows[name].nunique(dropna=False) == 1
+    }
+    words = [" and ".join(KINDS[name].title for name in rows["made_by"].unique())]
+    words += [_spelled(name, shared[name]) for name in ("reading", "lens") if name in shared]
+    model = model or shared.get("model")
+    return ", ".join(words) + (f": {model}" if model else "")
 
 
-def _named(tables: Tables) -> dict[str, pd.DataFrame]:
-    """A list's tables are named by what differs between them: the model, the lens, or both."""
-    if not isinstance(tables, Mapping | list | tuple):
-        kind_of(tables)
-        return {"": tables}
-    parts = list(tables.values() if isinstance(tables, Mapping) else tables)
-    kinds = {kind_of(table).name.replace("logit_lens", "ffn_lens") for table in parts}
-    if len(kinds) != 1:
-        raise TwinlensError("Give one table, or several of one kind to draw side by side.")
-    if isinstance(tables, Mapping):
-        return {str(name): table for name, table in tables.items()}
-    traits = [[table.attrs.get("model") or "" for table in parts], list(map(_lens_name, parts))]
-    differing = [own for own in traits if len(set(own)) > 1]
-    names = [", ".join(own[place] for own in differing) for place in range(len(parts))]
-    if len(set(names)) < len(parts):
-        names = [f"table {place + 1}" for place in range(len(parts))]
-    return dict(zip(names, parts, strict=True))
+def variants(rows: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """A name for the call that each row came from, or "" if all came from one.
+
+    Within one call, `keys` tell rows apart.
+    """
+
+    def repeats(named: list[str]) -> pd.Series:
+        return rows.groupby([*keys, *named], dropna=False, sort=False).cumcount()
+
+    named = [name for name in NAMED_BY if name in rows and name not in keys]
+    named = [name for name in named if rows[name].nunique(dropna=False) > 1]
+    if "table" in rows:  # the user's own name says it all, if it can
+        named = ["table", *named] if repeats(["table"]).any() else ["table"]
+    users = [name for name in reversed(rows.columns) if name not in OWN_COLUMNS]
+    for name in (*SETTINGS.split(), "target_text", "contrast_text", *users):
+        left = repeats(named)
+        if not left.any():
+            break
+        is_label = name in rows and name not in keys and _is_label(rows[name], left.max() + 1)
+        if is_label and repeats([*named, name]).sum() < left.sum():
+            named.append(name)
+    parts = [[_spelled(name, value) for value in rows[name]] for name in named]
+    if (left := repeats(named)).any():
+        parts.append([f"table {place + 1}" for place in left])
+    names = [", ".join(filter(None, own)) for own in zip(*parts, strict=True)]
+    return pd.Series(names or "", rows.index)
 
 
-def _lens_name(table: pd.DataFrame) -> str:
-    kind, settings = kind_of(table).name, table.attrs.get("settings") or {}
-    if kind == "ffn_lens" and settings.get("reading") and "reading" not in table:
-        return f"{KINDS[kind].title}, {settings['reading']} reading"
-    if kind == "decoder_lens" and settings.get("tuned") and "lens" not in table:
-        return f"Tuned {KINDS[kind].title}"
-    if kind == "score" and isinstance(settings.get("metric"), str):
-        return f"Score ({settings['metric']}) by layer"
-    return KINDS[kind].title
+def _is_label(column: pd.Series, tables: int) -> bool:
+    """Whether a column has few enough values to be the names of so many tables."""
+    return column.map(pd.api.types.is_scalar).all() and column.nunique() <= tables
 
 
-def _described_rows(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.DataFrame:
-    """One model's rows, with its description written into columns."""
-    about = description_of(table)
-    # A user's own column may have the name of one that another lens gives.
-    foreign = TOKEN_COLUMNS if kind_of(table).name == "decoder_lens" else OUTPUT_COLUMNS
-    rows = table.drop(columns=[] if kind_of(table).name == "score" else foreign, errors="ignore")
-    rows["made_by"] = kind_of(table).name
+def _spelled(name: str, value: Any) -> str:
+    """Text stands for itself. A number needs its column's name."""
+    if pd.isna(value):
+        return ""
+    if name == "made_by":
+        return KINDS[value].title
+    return SPELLED.get(name, "{}" if isinstance(value, str) else f"{name} {{}}").format(value)
+
+
+def _plain(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.DataFrame:
+    """A copy in plain types, however the table was kept, in which each row names its kind."""
+    kind = kind_of(table)
+    rows = table.reset_index(drop=True)
     rows.attrs = {}  # pandas would copy them at every step
-    for column in rows.columns[[isinstance(kind, pd.ArrowDtype) for kind in rows.dtypes]]:
+    for column in rows.columns[[isinstance(dtype, pd.ArrowDtype) for dtype in rows.dtypes]]:
         rows[column] = rows[column].to_numpy(object, na_value=None)
     rows = rows.infer_objects()
-    if "attention" in rows and "attention_contribution" not in rows:  # the workflow's name
-        rows = rows.rename(columns={"attention": "attention_contribution"})
-    for column in {"tokens", "scores", "experts"} & set(rows.columns):
-        rows[column] = rows[column].map(as_list, na_action="ignore")
-    if "experts" in rows:
-        rows["experts"] = rows["experts"].map(wording.experts, na_action="ignore")
+    rows["made_by"] = rows["made_by"].fillna(kind.name) if has(rows, "made_by") else kind.name
+    for column in kind.columns.intersection(LISTS, rows.columns):
+        rows[column] = [_listed(cell, column) for cell in rows[column]]
     if "output" in rows:
         rows["output"] = rows["output"].astype(object).fillna("").map(str)
-    if "item" in rows:
-        rows["input"] = _inputs(rows, about["inputs"], inputs, bool(table.attrs.get("inputs")))
-    if isinstance(references := about.get("references"), list) and "reference" not in rows:
-        rows["reference"] = rows["item"].map(dict(enumerate(references)))
-    for column in {"target", "contrast"} & set(rows.columns):
-        spelled = rows[column].map(about["target_text"])
-        rows[f"{column}_text"] = spelled.astype(object).fillna(rows.get(f"{column}_text", spelled))
+    if "item" in kind.needs:
+        rows["input"] = _inputs(rows, inputs)
+    if "start" in kind.columns and has(rows, "start") and rows["start"].max() > 0:
+        # Each window of a long recording is shown as an item.
+        rows["input"] += [f", {row.start:g} to {row.end:g} s" for row in rows.itertuples()]
     return rows
 
 
-def _inputs(
-    rows: pd.DataFrame, known: dict[int, Any], given: Sequence[Any] | None, is_described: bool
-) -> pd.Series:
-    """Each row's input: as given, or as the table describes it, or from a column of its own."""
-    if given is not None:
-        known = dict(
-            enumerate([given] if isinstance(given, str | Path) or is_chat(given) else given)
-        )
-    texts = {item: _as_text(known.get(item, f"Item {item}")) for item in rows["item"].unique()}
-    inputs = rows["item"].map(texts)
-    column = next((name for name in INPUT_COLUMNS if has(rows, name)), None)
-    if given is not None or is_described or not column:
-        return inputs
-    # Row by row, since joined tables may each have an item 0.
-    return rows[column].map(_as_text, na_action="ignore").fillna(inputs)
+def _listed(cell: Any, column: str) -> list[Any]:
+    if isinstance(values := as_list(cell), list | None):
+        return values or []
+    raise TwinlensError(
+        f"The column {column} holds {cell!r}, which is no list. Keep tables with save_table."
+    )
+
+
+def _inputs(rows: pd.DataFrame, given: Sequence[Any] | None) -> pd.Series:
+    """Each row's input as text. A table that was read from a user's file may have its header."""
+    if given is None:
+        column = next((name for name in ("input", "prompt", "text", "path") if name in rows), "")
+        cells = rows.get(column, pd.Series(None, rows.index)).map(as_prompt, na_action="ignore")
+    else:
+        several = [given] if isinstance(given, str | Path) or is_chat(given) else given
+        cells = rows["item"].map(dict(enumerate(several)))
+    texts = cells.map(_as_text, na_action="ignore").astype(object)
+    return texts.fillna("Item " + rows["item"].astype(str))
 
 
 def _as_text(given: Any) -> str:

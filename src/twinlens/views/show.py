@@ -1,4 +1,4 @@
-"""A page for any lens's table, as a file or in a notebook."""
+"""A page for any table of ours, as a file or in a notebook."""
 
 import html
 import io
@@ -13,17 +13,16 @@ from matplotlib.figure import Figure
 
 from twinlens.errors import TwinlensError
 from twinlens.files import FIGURE_FORMATS, atomic
-from twinlens.tables.kinds import kind_of, variants
+from twinlens.tables.kinds import kind_of
 from twinlens.views import wording
 from twinlens.views.explorer.data import explorer_data
 from twinlens.views.pages import data_url, render
-from twinlens.views.plot import ITEMS_IN_FULL, draw
+from twinlens.views.plot import draw
 from twinlens.views.rows import Tables, prepared, title_of
-from twinlens.views.worded import NUMBERS, worded
 
 PAGE_FORMATS = (".html", ".htm", *FIGURE_FORMATS)
 MOST_TABLES = 100  # on a page that has one for each item
-EXPLORED = ("ffn_lens", "logit_lens", "decoder_lens")
+EXPLORED = ("tokens", "outputs")  # the figures whose page is the explorer
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,59 +49,43 @@ class LayerView:
 
 
 def show(table: Tables, inputs: Sequence[object] | None = None, model: str = "model") -> LayerView:
-    """A page for what any lens, `ablate`, `ffn_chain` or `score` returned.
+    """A page for a table that any call returned.
 
     The table knows its inputs and its model. `inputs` and `model` give them other names.
     Several tables, in a list or a dict by name, stand side by side.
     """
     rows = prepared(table, inputs)
-    title = title_of(table, None if model == "model" else model)
-    if kind_of(rows).name in EXPLORED:
-        explorer = explorer_data({"": _examples(rows)})
-        page = render("show.html", title=title, explorer=explorer)
+    kind, title = kind_of(rows), title_of(rows, None if model == "model" else model)
+    if kind.figure in EXPLORED:
+        examples = _examples(prepared(table, inputs, apart=["model", "dataset"]))
+        parts = {"explorer": explorer_data({"": examples})}
     else:
-        page = render("show.html", title=title, explorer=None, **_figure_and_tables(rows, title))
+        parts = {"explorer": None, **_figure_and_tables(rows, title)}
+    page = render("show.html", title=title, meaning=kind.words, **parts)
     return LayerView(page, partial(draw, rows, title))
 
 
 def _examples(rows: pd.DataFrame) -> pd.DataFrame:
-    """In the shape of a study's examples. Of a user's own columns, only `reference` is shown."""
-    clashing = ["name", "group", "source", "answer", "right", "score", "metric", "rule", "out_of"]
-    return rows.drop(columns=clashing, errors="ignore").assign(
-        variant=variants(rows, apart=["model", "dataset"]),
-        model=rows.get("model", ""),
-        dataset=rows.get("dataset", ""),
-        prompt=rows["input"],
-        label=rows.get("stage"),
-        explained=_spelled(rows, "target"),
-        contrasted=_spelled(rows, "contrast"),
-    )
-
-
-def _spelled(rows: pd.DataFrame, column: str) -> pd.Series | None:
-    """A token's text, or its id where the table has lost that."""
-    if column not in rows:
-        return None
-    numbered = rows[column].map("#{:.0f}".format, na_action="ignore")
-    return rows.get(f"{column}_text", numbered).astype(object).fillna(numbered)
+    """In the shape of a study's examples."""
+    names = {"input": "prompt", "stage": "label", "target_text": "explained"}
+    rows = rows.rename(columns=names | {"contrast_text": "contrasted"})
+    return rows.assign(model=rows.get("model", ""), dataset=rows.get("dataset", ""))
 
 
 def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
-    rows = rows.assign(variant=variants(rows))
-    drawn = rows
-    if kind_of(rows).name == "ffn_chain":
-        drawn = rows[rows.groupby(["item", "variant"], sort=False).ngroup() < ITEMS_IN_FULL]
     picture = io.BytesIO()
-    draw(drawn, title).savefig(picture, format="png", dpi=150)
+    draw(rows, title).savefig(picture, format="png", dpi=150)
     items = [own for _, own in rows.groupby("item")] if "item" in rows else [rows]
     tables = [
-        (wording.heading(own.iloc[0], 300) if "item" in own else "", worded(own))
+        (
+            wording.heading(own, 300) if "item" in own else "",
+            wording.facts(own),
+            *wording.listing(own),
+        )
         for own in items[:MOST_TABLES]
     ]
     return {
-        "kind": kind_of(rows).name,
         "picture": data_url(picture.getvalue(), "image/png"),
         "tables": tables,
-        "numeric": NUMBERS,
         "left_out": len(items[MOST_TABLES:]),
     }

@@ -1,4 +1,4 @@
-"""A lens's table, laid out for a terminal."""
+"""Any table of ours, laid out for a terminal."""
 
 import pandas as pd
 from rich import box
@@ -7,10 +7,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from twinlens.ffn.names import LATENT, SELF_EMPHASIS, SEMANTIC
-from twinlens.tables.kinds import has, variants
+from twinlens.views import wording
 from twinlens.views.rows import prepared
-from twinlens.views.worded import NUMBERS, worded
-from twinlens.views.wording import printable
 
 STYLES = {LATENT: "blue", SEMANTIC: "yellow", SELF_EMPHASIS: "green"}
 SHOWN_WHEN_SAVED = 3
@@ -23,35 +21,22 @@ def print_layers(table: pd.DataFrame, saved_to: str = "") -> None:
     if not console.is_terminal:
         console.width = PIPE_WIDTH
     rows = prepared(table)
-    rows["variant"] = variants(rows)
-    if "item" not in rows:
-        console.print(_table(worded(rows)))
-    else:
-        items = rows["item"].unique()
-        shown = rows[rows["item"].isin(items[:SHOWN_WHEN_SAVED])] if saved_to else rows
-        for _, own in shown.groupby("item"):
-            for line in str(own["input"].iloc[0]).split("\n"):
-                console.print(_text(line, "bold"))
-            if target := _target(own):
-                console.print(_text(target))
-            console.print(_table(worded(own)))
+    items = [own for _, own in rows.groupby("item")] if "item" in rows else [rows]
+    for own in items[:SHOWN_WHEN_SAVED] if saved_to else items:
+        for line in own["input"].iloc[0].split("\n") if "item" in own else ():
+            console.print(_text(line, "bold"))
+        target = wording.only_target(own)
+        for line in [f"Target: {target}"] * bool(target) + wording.facts(own):
+            console.print(_text(line))
+        console.print(_table(*wording.listing(own)))
     if saved_to:
-        count = f" for {len(items)} input(s)" if "item" in rows else ""
+        count = f" for {table['item'].nunique()} input(s)" if "item" in rows else ""
         console.print(_text(f"Wrote {len(table)} rows{count} to {saved_to}"), soft_wrap=True)
 
 
-def _target(rows: pd.DataFrame) -> str:
-    if not has(rows, "target_text") or rows["target_text"].nunique() > 1:
-        return ""
-    line = f"Target token: {rows['target_text'].dropna().iloc[0]!r}"
-    if has(rows, "contrast_text"):
-        line += f", rather than {rows['contrast_text'].dropna().iloc[0]!r}"
-    return line
-
-
-def _table(words: pd.DataFrame) -> Table:
+def _table(words: pd.DataFrame, numeric: list[str]) -> Table:
     columns = [
-        Column(head, justify="right" if head in NUMBERS else "left", overflow="fold")
+        Column(head, justify="right" if head in numeric else "left", overflow="fold")
         for head in words.columns
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD)
@@ -62,4 +47,4 @@ def _table(words: pd.DataFrame) -> Table:
 
 def _text(text: str, style: str = "") -> Text:
     """Never markup, and never a control code."""
-    return Text(printable(text), style)
+    return Text(wording.printable(text), style)

@@ -60,6 +60,6 @@ def layer_table(
 
 
 def wrapped(text: str, length: int) -> str:
-    """On a few lines, keeping the mark of an output that was cut at the cap."""
-    ending = " …" + wording.CAPPED if text.endswith(wording.CAPPED) else " …"
+    """On a few lines, keeping the mark of an output that was stopped."""
+    ending = " …" + "".join(filter(text.endswith, (wording.CAPPED, wording.LOOPING)))
     return textwrap.fill(drawable(text), length, max_lines=MOST_LINES, placeholder=ending)

@@ -1,35 +1,84 @@
-"""Tokens, inputs and numbers as short text in which nothing is invisible."""
+"""Tokens, inputs, numbers and whole tables as short text in which nothing is invisible."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 
+from twinlens.tables.kinds import KINDS, by_condition, has, kind_of
+
 NAME_LENGTH = 70
-EMPTY = "(empty)"
-CAPPED = " […]"
+CAPPED, LOOPING = " […]", " [loops]"
+HEADS = {
+    "variant": "table",
+    "contribution": "FFN logits",
+    "attention_contribution": "attention",
+    "cross_attention_contribution": "cross-attention",
+    "reference_logprob": "reference log p",
+    "prediction_token": "prediction",
+    "no_speech": "p(no speech)",
+    "cut": "outputs cut",
+    "count": "items",
+}
+FORMATS = {
+    **dict.fromkeys(("contribution", "attention_contribution", "lead"), "{:+.2f}"),
+    **dict.fromkeys(("cross_attention_contribution", "effect", "direct", "measured"), "{:+.2f}"),
+    **dict.fromkeys(("source", "index", "unit"), "{:.0f}"),
+    **dict.fromkeys(("cut", "work_saved"), "{:.0%}"),
+    "share": "{:.1%}",
+    "reference_logprob": "{:.1f}",
+}
+# What is said of an item whose column of that name is true.
+FLAGS = {
+    "tuned_on": "The lens was tuned on this input, so scores leave it out.",
+    "unknown_input": "The tokenizer cannot spell all of this input.",
+}
 
 
 def token(text: str) -> str:
     """A space is a dot, and a token without text is ∅."""
-    return text.replace(" ", "·").replace("\n", "↵").replace("\t", "⇥") or "∅"
+    return str(text).replace(" ", "·").replace("\n", "↵").replace("\t", "⇥") or "∅"
 
 
 def tokens(texts: Iterable[str]) -> str:
     return "  ".join(map(token, texts))
 
 
-def output(text: str, truncated: Any = False) -> str:
-    """A model's output. `[…]` marks one that was cut at the cap on new tokens."""
-    shown = text if text.strip() else token(text) if text else EMPTY
-    return shown + CAPPED if pd.notna(truncated) and truncated else shown
+def output(text: str, truncated: Any = False, looping: Any = False) -> str:
+    """A model's output, marked if it was stopped in a loop or cut at the cap on new tokens."""
+    shown = text if text.strip() else token(text) if text else "(empty)"
+    marks = {LOOPING: looping, CAPPED: truncated}
+    return shown + next((mark for mark, flag in marks.items() if pd.notna(flag) and flag), "")
 
 
 def outputs(rows: pd.DataFrame) -> list[str]:
     """Each row's `output`."""
-    truncated = rows.get("truncated", [False] * len(rows))
-    return list(map(output, rows["output"].fillna(""), truncated))
+    flags = rows.reindex(columns=["truncated", "looping"])
+    return list(map(output, rows["output"].fillna(""), flags["truncated"], flags["looping"]))
+
+
+def number(value: Any) -> str:
+    """Three significant digits, with no exponent at any usual size. A dash is a missing value."""
+    if pd.isna(value):
+        return "–"
+    digits = f"{abs(value):,.0f}" if 100 <= abs(value) < 1e9 else f"{abs(value):.3g}"
+    return "−" + digits if value < 0 else digits
+
+
+def interval(low: Any, high: Any) -> str:
+    return "–" if pd.isna(low) and pd.isna(high) else f"{number(low)} to {number(high)}"
+
+
+def printable(text: str) -> str:
+    """With an escape for each control code and invisible character."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def beginning(text: str, length: int = NAME_LENGTH) -> str:
+    """The start of a text, on one line."""
+    line = text.replace("\n", " ↵ ")
+    return line if len(line) <= length else line[: length - 1] + "…"
 
 
 def ending(text: str, length: int = NAME_LENGTH) -> str:
@@ -48,14 +97,11 @@ def short_names(prompts: list[str], length: int = NAME_LENGTH) -> list[str]:
     dropped = _shared([prompt[::-1] for prompt in prompts]) - length // 3
     if dropped > 0:
         prompts = [prompt[:-dropped] + "…" for prompt in prompts]
-    names = [ending(prompt, length) for prompt in prompts]
-    starts = [
-        prompt[: length - 1].replace("\n", " ↵ ") + "…" * (len(prompt) >= length)
-        for prompt in prompts
-    ]
+    ends = [ending(prompt, length) for prompt in prompts]
+    starts = [beginning(prompt, length) for prompt in prompts]
     # A few-shot prompt differs at its end. A sentence is best known by its start.
     is_few_shot = any("\n" in prompt for prompt in prompts)
-    return names if is_few_shot or len(set(starts)) < len(set(names)) else starts
+    return ends if is_few_shot or len(set(starts)) < len(set(ends)) else starts
 
 
 def _shared(texts: list[str]) -> int:
@@ -64,32 +110,64 @@ def _shared(texts: list[str]) -> int:
     return len(list(takewhile(lambda letters: len(set(letters)) == 1, columns)))
 
 
-def explained(row: pd.Series) -> str:
-    """What a row's numbers are about, such as "·Paris rather than ·Rome"."""
-    parts = []
-    for column in ("target", "contrast"):
-        if isinstance(text := row.get(f"{column}_text"), str):
-            parts.append(token(text))
-        elif pd.notna(row.get(column)):
-            parts.append(f"token {int(row[column])}")
-    return " rather than ".join(parts)
+def targets(rows: pd.DataFrame) -> pd.Series:
+    """What each row's numbers are about, such as "·Paris rather than ·Rome"."""
+    named = rows.reindex(columns=["target_text", "contrast_text"]).itertuples(index=False)
+    texts = [" rather than ".join(token(text) for text in own if pd.notna(text)) for own in named]
+    return pd.Series(texts, rows.index)
 
 
-def heading(row: pd.Series, length: int = NAME_LENGTH) -> str:
-    """An item's input, with its target if it has one."""
-    target = explained(row)
-    return ending(row["input"], length) + (f" → {target}" if target else "")
+def only_target(rows: pd.DataFrame) -> str:
+    """The target, if all rows have the same one."""
+    distinct = targets(rows).unique()
+    return distinct[0] if len(distinct) == 1 else ""
 
 
-def chain_source(row: Any) -> str:
-    """The unit, head or embedding that an edge of the chain comes from."""
-    if row.kind not in ("unit", "head"):
-        return str(row.kind)
-    if pd.isna(row.source):
-        return f"all other {row.kind}s"
-    expert = getattr(row, "expert", -1)
-    within = f"expert {int(expert)}, " if pd.notna(expert) and expert >= 0 else ""
-    return f"layer {int(row.source_layer)}, {within}{row.kind} {int(row.source)}"
+def heading(rows: pd.DataFrame, length: int = NAME_LENGTH) -> str:
+    """An item's input, with its target if it has just one."""
+    if "output" in rows and "output_before" not in rows:  # an output follows its input's start
+        return beginning(rows["input"].iloc[0], 3 * length)
+    return " → ".join(filter(None, [ending(rows["input"].iloc[0], length), only_target(rows)]))
+
+
+def facts(rows: pd.DataFrame) -> list[str]:
+    """What holds for all of an item's rows, and so is said once."""
+    declared = kind_of(rows).facts.split()
+    said = [FLAGS[name] for name in declared if name in FLAGS and name in rows and rows[name].any()]
+    named = [name for name in declared if name not in FLAGS and has(rows, name)]
+    words, _ = readable(rows[named], HEADS)
+    shared = [head for head in words if words[head].nunique() == 1]
+    return [f"{head.capitalize()}: {words[head].iloc[0]}" for head in shared] + said
+
+
+def listing(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """One item's rows as `readable` gives them, in the columns that their kind shows."""
+    kinds = [KINDS[name] for name in rows["made_by"].unique()]
+    shown = [name for kind in kinds for name in kind.shown.split()]
+    varying = [name for name in kinds[0].facts.split() if name in rows and name not in FLAGS]
+    varying = [name for name in varying if rows[name].astype(str).nunique() > 1]
+    rows = by_condition(rows) if "logit_after" in rows else rows
+    if rows["variant"].nunique() > 1 and "layer" in kinds[0].needs and "kind" not in rows:
+        rows = rows.sort_values(
+            [key for key in ("position", "layer") if key in rows], kind="stable"
+        )
+    rows = rows.assign(target="" if only_target(rows) else targets(rows))
+    if "scores" in rows:
+        rows["tokens"] = list(map(_scored, rows["tokens"], rows["scores"]))
+    if "output" in rows:
+        rows["output"] = outputs(rows)
+    if "experts" in rows:
+        rows["experts"] = rows["experts"].map(experts, na_action="ignore")
+    columns = [name for name in dict.fromkeys(["variant", *shown, *varying]) if name in rows]
+    words, numeric = readable(rows[columns], HEADS, missing="")
+    return words.loc[:, (words != "").any()], numeric
+
+
+def _scored(texts: list[str], scores: Any) -> str:
+    if not isinstance(scores, list) or not scores:
+        return tokens(texts)
+    pairs = zip(texts, scores, strict=False)
+    return "  ".join(f"{token(text)} ({number(score)})" for text, score in pairs)
 
 
 def experts(of_units: Iterable[Any], most: int = 4) -> str:
@@ -98,46 +176,36 @@ def experts(of_units: Iterable[Any], most: int = 4) -> str:
     return ", ".join(names[:most] + ["…"] * (len(names) > most))
 
 
-def as_list(cell: Any) -> list[Any]:
-    """A cell of a list column, which is missing in rows that were joined from another table."""
-    return list(cell) if pd.api.types.is_list_like(cell) else []
+def readable(
+    table: pd.DataFrame, names: Mapping[str, str], missing: str = "–"
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table as text under heads in words, and the heads that stand over numbers.
+
+    `names` gives the words for columns and measures, and `missing` stands for no number.
+    """
+
+    def named(name: str) -> str:
+        return names.get(name, name.replace("_", " "))
+
+    words, numeric = {}, []
+    for column, cells in table.dropna(axis=1, how="all").items():
+        head, is_numeric = named(column), pd.api.types.is_numeric_dtype(cells)
+        if column in ("low", "high") and {"low", "high"} <= set(table.columns):
+            head = "95% interval"
+            words[head] = list(map(interval, table["low"], table["high"]))
+        else:
+            write: Callable[[Any], str] = named if column == "measure" else _cell
+            write = token if column.endswith("token") else write
+            write = FORMATS[column].format if is_numeric and column in FORMATS else write
+            gap = missing if is_numeric else ""
+            words[head] = [gap if pd.isna(cell) is True else write(cell) for cell in cells]
+        numeric += [head] if is_numeric else []
+    return pd.DataFrame(words, table.index), numeric
 
 
-def number(value: Any) -> str:
-    """Three significant digits, with no exponent at any usual size. A dash is a missing value."""
-    if pd.isna(value):
-        return "–"
-    digits = f"{abs(value):,.0f}" if 100 <= abs(value) < 1e9 else f"{abs(value):.3g}"
-    return "−" + digits if value < 0 else digits
-
-
-def estimate(row: Any, write: Callable[[float], str] = number) -> str:
-    """A row's `value`, with its interval in brackets."""
-    if pd.isna(row["value"]):
-        return "undefined"
-    bounds = f" ({write(row['low'])} to {write(row['high'])})" if pd.notna(row["low"]) else ""
-    return write(row["value"]) + bounds
-
-
-def tuning_gain(rows: pd.DataFrame) -> str:
-    """The middle layer's `value` under the raw and the tuned `lens`, beside the tuned floor."""
-    values = rows.pivot(index="layer", columns="lens", values="value").map(number)
-    if "tuned" not in values:
-        return "has no tuned lens"
-    middle = values.index[len(values) // 2]
-    raw, tuned = values.loc[middle, ["raw", "tuned"]]
-    floor = values["tuned"].iloc[0]
-    return f"from layer {middle} is {raw} raw and {tuned} tuned, where tuned layer 0 gives {floor}"
-
-
-def percent(share: float) -> str:
-    return "undefined" if pd.isna(share) else f"{share:.1%}".replace(".0%", "%")
-
-
-def interval(low: Any, high: Any) -> str:
-    return "–" if pd.isna(low) and pd.isna(high) else f"{number(low)} to {number(high)}"
-
-
-def printable(text: str) -> str:
-    """With an escape for each control code and invisible character."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+def _cell(value: Any) -> str:
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if pd.api.types.is_list_like(value):
+        return tokens(value)
+    return number(value) if pd.api.types.is_number(value) else str(value)

@@ -14,7 +14,7 @@ async function readData() {
   return new Response(packed.body.pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const { groups, colours } = await readData();
+const { groups, colours, terms } = await readData();
 let shown; // what `resolve` last gave
 
 // The nearest view that exists. `kept` is the item on show, which is looked for in other data too.
@@ -34,6 +34,7 @@ function resolve(wish, kept) {
 
   const judged = group.items.filter((item) => !view.answers || item.right === (view.answers === "right"));
   const listed = matches(group, judged, view.search ?? "");
+  const filteredOut = view.search ? matches(group, group.items, view.search).length - listed.length : 0;
   const named = group.items.filter((item) => kept && folded(item.name) === folded(kept.name));
   const byId = (items) => items.find((item) => item.id === view.item);
   const item = byId(named) ?? named[0] ?? byId(group.items) ?? listed[0];
@@ -42,7 +43,7 @@ function resolve(wish, kept) {
   const rows = item ? rowsOf(group, item) : [];
   choices.position = distinct(rows, "position").sort((a, b) => a - b);
   view.position = choices.position.find((position) => String(position) === String(wish.position)) ?? choices.position.at(-1);
-  return { view, choices, group, listed, item, rows };
+  return { view, choices, group, listed, filteredOut, item, rows };
 }
 
 function fill(name, values, label = (value) => value) {
@@ -71,22 +72,25 @@ function draw() {
   form.hidden = !form.querySelector(":scope > :not([hidden])");
 
   root.querySelector(".count").textContent = count(shown);
-  root.querySelector(".item").replaceChildren(...(item ? itemView(group, rows, view.position, colours[group.study]) : []));
+  root.querySelector(".missing").textContent = shown.missing ?? "";
+  root.querySelector(".item").replaceChildren(...(item ? itemView(group, rows, view.position, colours[group.study], terms[group.study]) : []));
   const prompt = root.querySelector(".prompt");
   if (prompt) prompt.scrollTop = prompt.scrollHeight; // a prompt's end matters most
 }
 
-function count({ group, listed }) {
+function count({ group, listed, filteredOut }) {
   const held = group.items.length;
   if (group.outOf === 1) return "";
   const where = GROUPED_BY.map((key) => group[key]).filter(Boolean).join(", ");
   const found = listed.length === held ? `${held} items` : `${listed.length || "None"} of ${held} items match`;
   const rest = ` This page holds a seeded sample of the run's ${group.outOf}. For all of them, run again with “examples: ${group.outOf}” in the config. No model runs again.`;
-  return `${found}${where && ` (${where})`}.${group.outOf > held ? rest : ""}`;
+  const hidden = filteredOut ? ` The filter on answers hides ${filteredOut} more that the search finds.` : "";
+  return `${found}${where && ` (${where})`}.${hidden}${group.outOf > held ? rest : ""}`;
 }
 
 function go(change, { kept, replace } = {}) {
-  shown = resolve({ ...shown.view, ...change }, kept);
+  // A position belongs to one prompt, so any other opens at its last token.
+  shown = resolve({ ...shown.view, position: null, ...change }, kept);
   draw();
   if (!hasAddress) return;
   const address = new URL(location);
@@ -102,6 +106,8 @@ function go(change, { kept, replace } = {}) {
 function followAddress() {
   const given = new URLSearchParams(location.search);
   shown = resolve(Object.fromEntries(KEYS.map((key) => [key, given.get(key)])));
+  const absent = [...GROUPED_BY, "item"].filter((key) => given.get(key) && given.get(key) !== shown.view[key]);
+  if (absent.length) shown.missing = `This page has no ${absent[0]} “${given.get(absent[0])}”, which the link names, so it shows another.`;
   draw();
 }
 
@@ -116,7 +122,13 @@ form.addEventListener("submit", (event) => event.preventDefault());
 root.addEventListener("click", ({ target }) => {
   const step = { previous: -1, next: 1 }[target.name];
   if (step) go({ item: shown.listed[shown.listed.indexOf(shown.item) + step].id });
-  if (target.dataset.position) go({ position: target.dataset.position });
+  const position = target.closest("[data-position]")?.dataset.position;
+  if (!position) return;
+  // The map is drawn anew, so it is given back its scroll and its focus.
+  const { scrollLeft } = root.querySelector(".map");
+  go({ position });
+  root.querySelector(".map").scrollLeft = scrollLeft;
+  root.querySelector(`[data-position="${position}"]`).focus({ preventScroll: true });
 });
 addEventListener("popstate", followAddress);
 followAddress();

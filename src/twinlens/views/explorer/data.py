@@ -4,24 +4,27 @@ import base64
 import gzip
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import seaborn as sns
 from jinja2.utils import htmlsafe_json_dumps
 
-from twinlens.tables.kinds import has, in_depth_order, variants
+from twinlens.tables.kinds import has, in_depth_order
 from twinlens.views.colours import STAGE_COLOURS
-from twinlens.views.wording import short_names
+from twinlens.views.rows import variants
+from twinlens.views.wording import experts, short_names
 
 COLUMNS = (
     *("prompt", "reference", "source", "answer", "explained", "contrasted", "group", "right"),
     *("place", "position", "token", "variant", "label"),
-    *("output", "truncated", "score", "reference_logprob"),
-    *("tokens", "scores", "rank", "probability", "experts"),
-    *("contribution", "centred_contribution", "attention_contribution"),
-    "cross_attention_contribution",
+    *("output", "truncated", "looping", "score", "reference_logprob", "lead", "no_speech"),
+    *("contrast", "language", "tuned_on", "unknown_input", "banned_token"),
+    *("tokens", "scores", "units", "rank", "probability", "experts"),
+    *("contribution", "attention_contribution", "cross_attention_contribution"),
 )
+NAMED_UNITS = 3
 PACKED_FROM = 1_000_000  # characters of JSON
 
 
@@ -29,10 +32,11 @@ def explorer_data(
     examples: Mapping[str, pd.DataFrame],
     palette: str = "colorblind",
     colours: Mapping[str, Mapping[str, int]] | None = None,
+    terms: Mapping[str, Mapping[str, str]] | None = None,
 ) -> dict[str, str] | None:
     """What explorer.html needs, from each study's examples. None if there are none.
 
-    `colours` holds, for each study, its labels' places in the palette.
+    `colours` holds, for each study, its labels' places in the palette, and `terms` its glossary.
     """
     groups = [
         {"study": study, "model": str(model), "data": str(dataset), **_group(rows)}
@@ -45,7 +49,7 @@ def explorer_data(
     shades = sns.color_palette(palette, 10).as_hex()
     places = {study: {**STAGE_COLOURS, **(colours or {}).get(study, {})} for study in examples}
     named = {study: {name: shades[at] for name, at in own.items()} for study, own in places.items()}
-    data = {"groups": groups, "colours": named}
+    data = {"groups": groups, "colours": named, "terms": terms or {}}
     text = htmlsafe_json_dumps(data, ensure_ascii=False, separators=(",", ":"))
     if len(text) < PACKED_FROM:
         return {"type": "application/json", "text": text}
@@ -57,13 +61,19 @@ def _group(rows: pd.DataFrame) -> dict[str, Any]:
     """One model's items of one dataset. What holds for a whole item is stored once."""
     rows = rows.reset_index(drop=True)
     if "variant" not in rows:
-        rows["variant"] = variants(
-            rows.assign(made_by="ffn_lens" if has(rows, "tokens") else "decoder_lens")
-        )
+        rows["variant"] = variants(rows, list(rows.filter(["item", "position", "layer", "site"])))
+    if {"centred_contribution", "reading"} <= set(rows.columns) and "centred" not in rows:
+        # In a study, every reading but the paper's picks its units and stage by the centred one.
+        is_span = rows["reading"] == "span"
+        rows["contribution"] = rows["contribution"].where(is_span, rows["centred_contribution"])
+    if has(rows, "units"):
+        rows["units"] = rows["units"].str[:NAMED_UNITS].map(_joined, na_action="ignore")
+    if has(rows, "experts"):
+        rows["experts"] = rows["experts"].map(experts, na_action="ignore")
+    if has(rows, "reference"):
+        rows["reference"] = rows["reference"].map(partial(_joined, by=" / "), na_action="ignore")
     names = list(rows["variant"].unique())
     rows = in_depth_order(rows)
-    if has(rows, "score") and not pd.api.types.is_numeric_dtype(rows["score"]):
-        rows = rows.drop(columns="score")
     by_item = rows.groupby("item")
     present = [column for column in COLUMNS if has(rows, column)]
     constant = [
@@ -86,6 +96,10 @@ def _group(rows: pd.DataFrame) -> dict[str, Any]:
         "outOf": int(rows["out_of"].iloc[0]) if "out_of" in rows else len(items),
         **{key: str(rows[key].dropna().iloc[0]) for key in ("metric", "rule") if has(rows, key)},
     }
+
+
+def _joined(cell: Any, by: str = ", ") -> str:
+    return by.join(map(str, cell)) if pd.api.types.is_list_like(cell) else str(cell)
 
 
 def _plain(table: pd.DataFrame, orient: Any) -> list[Any]:

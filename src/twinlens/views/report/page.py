@@ -70,6 +70,7 @@ def render_report(
     files = {name: results / name / "examples.parquet" for name in names}
     examples = {name: read_table(file) for name, file in files.items() if file.exists()}
     colours = {name: study.colours for name, study in studies.items()}
+    terms = {name: study.texts["terms"] for name, study in studies.items()}
     return render(
         "report/report.html",
         title=f"twinlens report: {config['run']}",
@@ -78,7 +79,7 @@ def render_report(
         tally=tally(claim["verdict"] for claim in judged) if judged else "",
         verdicts=list(PLURALS),
         claims_csv=data_url(claims.to_csv(index=False).encode(), "text/csv"),
-        explorer=explorer_data(examples, config["figures"]["palette"], colours),
+        explorer=explorer_data(examples, config["figures"]["palette"], colours, terms),
         provenance=provenance,
         runs=runs,
         as_yaml=lambda values: yaml.safe_dump(values, sort_keys=False, allow_unicode=True),
@@ -120,8 +121,8 @@ def _embedded(path: Path) -> str:
     """A chart has few colours, and with a palette it takes a fraction of the room."""
     packed = io.BytesIO()
     with Image.open(path) as image:
-        image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(packed, "png")
-    return data_url(packed.getvalue(), "image/png")
+        image.convert("RGB").quantize(64).save(packed, "webp", lossless=True, method=1)
+    return data_url(packed.getvalue(), "image/webp")
 
 
 def _tables(folder: Path, study: StudyResults, numbers: Iterator[int]) -> dict[str, Any]:
@@ -131,7 +132,7 @@ def _tables(folder: Path, study: StudyResults, numbers: Iterator[int]) -> dict[s
         table = study.tables.get(name)
         if table is None or table.empty:  # such as that of a tuned lens that was off
             continue
-        words, numeric = readable(table, study.texts.get("names", {}))
+        words, numeric = wording.readable(table, HEADS | study.texts.get("names", {}))
         # What every row shares is said once, above the rows.
         shared = [head for head in words if len(words) > 1 and words[head].nunique() == 1]
         shared = [head for head in shared if head not in numeric]
@@ -159,30 +160,3 @@ def _download(path: Path) -> dict[str, str]:
         return {"file": name, "csv": data_url(content, "text/csv")}
     packed = gzip.compress(content, mtime=0)
     return {"file": f"{name}.gz", "csv": data_url(packed, "application/gzip")}
-
-
-def readable(table: pd.DataFrame, names: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
-    """The table as text under heads in words, and the heads that stand over numbers.
-
-    `names` gives the words for a study's own columns and measures.
-    """
-
-    def named(name: str) -> str:
-        return names.get(name, HEADS.get(name, name.replace("_", " ")))
-
-    words, numeric = {}, []
-    for column, cells in table.dropna(axis=1, how="all").items():
-        head = named(column)
-        if column in ("low", "high") and {"low", "high"} <= set(table.columns):
-            head = "95% interval"
-            words[head] = list(map(wording.interval, table["low"], table["high"]))
-        elif pd.api.types.is_bool_dtype(cells):
-            words[head] = ["yes" if cell else "no" for cell in cells]
-        elif pd.api.types.is_numeric_dtype(cells):
-            words[head] = list(map(wording.number, cells))
-        else:
-            spell = named if column == "measure" else str
-            words[head] = [spell(cell) if pd.notna(cell) else "" for cell in cells]
-            continue
-        numeric.append(head)
-    return pd.DataFrame(words, table.index), numeric

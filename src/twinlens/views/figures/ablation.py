@@ -1,0 +1,71 @@
+"""What zeroing the chosen components did to the target, beside what the controls did."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+
+from twinlens.metrics.bootstrap import means
+from twinlens.tables.kinds import by_condition
+from twinlens.views import wording
+from twinlens.views.figures import shared
+from twinlens.views.panels import dots, facets
+from twinlens.views.theme import colour, drawable
+
+SHADES = {"before": "0.6", "chosen": "C3", "random": "C0", "matched": "C9"}
+CHANGES = {"probability": "change in the target's probability", "logit": "change in its logit"}
+
+
+def draw(rows: pd.DataFrame, title: str) -> Figure:
+    """Bars for each item and token of its answer, or the mean changes when there are many."""
+    rows = by_condition(rows)
+    if rows["item"].nunique() > shared.ITEMS_IN_FULL:
+        return _means(rows, f"{title}, {rows['item'].nunique():,} items")
+    by = ["item", "variant", "position"]
+    return shared.strips(rows, by, _strip, lambda own: (7.5, 0.7 + 0.24 * len(own)), title)
+
+
+def _strip(strip: SubFigure, rows: pd.DataFrame) -> None:
+    probability, logit = strip.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    change = rows["logit"] - rows["logit_before"]
+    signed = [f"{value:+.2f}" if value else "" for value in change]
+    _bars(probability, rows, rows["probability"], list(map(_outcome, rows.itertuples())))
+    _bars(logit, rows, change, signed)
+    probability.set_xlim(0, 1.9 * probability.get_xlim()[1])  # with room for the words
+    probability.set_xticks([tick for tick in probability.get_xticks()[:-1] if tick <= 1])
+    probability.set_xlabel("target's probability")
+    probability.invert_yaxis()
+    logit.set_xlabel(CHANGES["logit"])
+    logit.use_sticky_edges = False
+    logit.margins(x=0.3)
+
+
+def _bars(axes: Axes, rows: pd.DataFrame, values: pd.Series, texts: list[str]) -> None:
+    bars = axes.barh(rows["condition"], values, color=rows["condition"].map(SHADES))
+    axes.bar_label(bars, list(map(drawable, texts)), padding=3, size=shared.FONT_SIZE)
+    axes.axvline(0, color="0.3", linewidth=0.7)
+    axes.grid(axis="y", visible=False)
+
+
+def _outcome(row: pd.Series) -> str:
+    parts = [f"rank {row.rank:,.0f}"] if pd.notna(row.rank) else []
+    if pd.notna(row.prediction_token):
+        parts.append(f"predicts {wording.token(row.prediction_token)}")
+    return ", ".join(parts)
+
+
+def _means(rows: pd.DataFrame, title: str) -> Figure:
+    rows = rows[rows["condition"] != "before"]
+    rows = rows.assign(**{name: rows[name] - rows[f"{name}_before"] for name in CHANGES})
+    found = means(rows, ["variant", "condition"], CHANGES)
+    conditions, order = list(rows["condition"].unique()), list(rows["variant"].unique())
+
+    def paint(axes: Axes, own: pd.DataFrame) -> None:
+        for place, name in enumerate(order):
+            shift = 0.6 * (place - (len(order) - 1) / 2) / len(order)
+            style = {"color": colour(place), "marker": "o", "label": drawable(name)}
+            dots(axes, own[own["variant"] == name], "condition", conditions, shift, **style)
+        axes.axvline(0, color="0.3", linewidth=0.7)
+
+    found["panel"] = found["measure"].map(CHANGES)
+    note = "Means, with their 95% intervals."
+    return facets(found, paint, "panel", title=title, size=(3.8, 2), shared=True, note=note)
