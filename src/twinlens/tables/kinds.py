@@ -51,8 +51,8 @@ DECLARED = (
         "cross_attention_contribution tokens experts stage",
         also="scores units",
         figure="tokens",
-        words="Each layer's critical units are the FFN units that raise the target most. "
-        f"The tokens are what those units respond to. {DIRECT}",
+        words="Each layer's critical units are the FFN units that raise the target most. The "
+        f"tokens are what those units respond to. {DIRECT}",
     ),
     Kind(
         name="logit_lens",
@@ -68,8 +68,9 @@ DECLARED = (
         title="DecoderLens",
         needs="item layer output",
         keys="item layer site",
-        shown="layer site reference_logprob lead no_speech banned_token output",
-        facts="reference contrast task language source_language target_language tuned_on unknown_input",
+        shown="layer site reference_logprob contrast_logprob lead no_speech banned_token output",
+        facts="reference contrast task language source_language target_language tuned_on "
+        "unknown_input",
         also="truncated looping top_layer start end",
         figure="outputs",
         words="What the decoder writes when it is given each encoder layer. Layer 0 is the "
@@ -82,11 +83,11 @@ DECLARED = (
         keys="item position",
         shown="position target condition logit probability rank prediction_token",
         facts="units_ablated",
-        also="rank_before rank_after prediction_token random_logit_after "
-        "random_probability_after random_rank_after random_prediction_token",
+        also="rank_before rank_after prediction_token random_logit_after random_probability_after "
+        "random_rank_after random_prediction_token",
         figure="ablation",
-        words="The chosen units were set to zero, and the model was run on. Zeroing as many random "
-        "units is the control. Rank 1 is the model's prediction.",
+        words="The chosen units were set to zero, and the model was run on. Zeroing as many "
+        "random units is the control. Rank 1 is the model's prediction.",
     ),
     Kind(
         name="ffn_chain",
@@ -95,9 +96,9 @@ DECLARED = (
         keys="item step layer kind source_layer source source_position expert",
         shown="step layer kind source_layer expert source source_position share tokens",
         figure="chain",
-        words="What drives one layer's critical units, split among the earlier units, the attention "
-        "heads and the embedding that wrote it. Each further step splits the input of what was just "
-        "found. Shares sum to 100%, and a negative share holds the units back.",
+        words="What drives one layer's critical units, split among the earlier units, the "
+        "attention heads and the embedding that wrote it. Each further step splits the input of "
+        "what was just found. Shares sum to 100%, and a negative share holds the units back.",
     ),
     Kind(
         name="score",
@@ -106,18 +107,19 @@ DECLARED = (
         keys="layer site",
         shown="layer site score low high count cut work_saved",
         figure="scores",
-        words="The score of each layer's outputs against the references, with its 95% interval from "
-        "low to high. The top layer is the model's own.",
+        words="The score of each layer's outputs against the references, with its 95% interval "
+        "from low to high. The top layer is the model's own.",
     ),
     Kind(
         name="emergence",
         title="Emergence",
         needs="item settled_layer first_right_layer lost_layer right",
         keys="item",
-        shown="first_right_layer first_right_site lost_layer lost_site settled_layer settled_site right",
+        shown="first_right_layer first_right_site lost_layer lost_site settled_layer settled_site "
+        "right",
         figure="emergence",
-        words="For each item: the lowest layer whose output is right, the first wrong one above that, "
-        "the layer from which the output stays the top's, and whether the top's is right.",
+        words="For each item: the lowest layer whose output is right, the first wrong one above "
+        "that, the layer from which the output stays the top's, and whether the top's is right.",
     ),
 )
 KINDS = {kind.name: kind for kind in DECLARED}

@@ -9,6 +9,7 @@ import pandas as pd
 from twinlens.errors import TwinlensError
 from twinlens.tables.cells import as_list, as_prompt, is_chat
 from twinlens.tables.kinds import KINDS, OWN_COLUMNS, SETTINGS, has, kind_of
+from twinlens.tables.migration import with_todays_columns
 
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
@@ -100,7 +101,8 @@ def _spelled(name: str, value: Any) -> str:
 def _plain(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.DataFrame:
     """A copy in plain types, however the table was kept, in which each row names its kind."""
     kind = kind_of(table)
-    rows = table.reset_index(drop=True)
+    is_described = table.attrs.get("lens") == kind.name
+    rows = (with_todays_columns(table) if is_described else table).reset_index(drop=True)
     rows.attrs = {}  # pandas would copy them at every step
     for column in rows.columns[[isinstance(dtype, pd.ArrowDtype) for dtype in rows.dtypes]]:
         rows[column] = rows[column].to_numpy(object, na_value=None)

@@ -190,9 +190,10 @@ def readable(
     words, numeric = {}, []
     for column, cells in table.dropna(axis=1, how="all").items():
         head, is_numeric = named(column), pd.api.types.is_numeric_dtype(cells)
-        if column in ("low", "high") and {"low", "high"} <= set(table.columns):
-            head = "95% interval"
-            words[head] = list(map(interval, table["low"], table["high"]))
+        of = column.removesuffix("low").removesuffix("high")
+        if of != column and {f"{of}low", f"{of}high"} <= set(table.columns):
+            head = f"{named(of)}95% interval"
+            words[head] = list(map(interval, table[f"{of}low"], table[f"{of}high"]))
         else:
             write: Callable[[Any], str] = named if column == "measure" else _cell
             write = token if column.endswith("token") else write
