@@ -2,8 +2,7 @@
 
 from twinlens import decoder_lens, load
 from twinlens.datasets.countries import read_countries
-from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE, questions
-from twinlens.studies.capitals.scoring import score
+from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE, questions, score
 from twinlens.studies.capitals.summary import inner_gain
 from twinlens.text.folding import fold, strip_latin_accents
 

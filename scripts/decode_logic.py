@@ -1,13 +1,13 @@
 from pathlib import Path
 
-from twinlens.decoder.families import family_of
-from twinlens.models.loading import Placement, opened
+from twinlens import load
 from twinlens.pipeline.running import current_job
 from twinlens.studies.logic.decoding import decode, decode_checkpoints, decode_noise
 
-with current_job() as job, opened(job.input.model, family_of, Placement(job.params.device)) as pair:
+with current_job() as job:
+    model, beams = load(job.input.model, job.params.device), job.params.num_beams
     items = job.read("item_list")
     short = items[items["dataset"] == "short"].head(job.params.checkpoint_evaluation)
-    job.write("outputs", decode(*pair, items))
-    job.write("noise", decode_noise(*pair, int(job.wildcards.seed)))
-    job.write("history", decode_checkpoints(*pair, short, Path(job.input.checkpoints)))
+    job.write("outputs", decode(model, items, beams))
+    job.write("noise", decode_noise(model, beams, int(job.wildcards.seed)))
+    job.write("history", decode_checkpoints(model, short, beams, Path(job.input.checkpoints)))

@@ -7,7 +7,7 @@ with current_job() as job:
     layers = job.read(
         "layers", ["item", "layer", "attention", "contribution", "centred_contribution"]
     )
-    rule = job.params.min_votes, job.params.seed
+    rule = job.params.rule | {"seed": job.params.seed}
     job.write("judged", items)
     job.write("lens", lens_table(items, layers, readings, job.params.reading), lens="ffn_lens")
-    job.write("stages", label_stages(items, layers, readings, job.read("lexicon"), *rule))
+    job.write("stages", label_stages(items, layers, readings, job.read("lexicon"), **rule))

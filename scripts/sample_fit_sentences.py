@@ -2,8 +2,7 @@ import pandas as pd
 
 from twinlens.pipeline.running import current_job
 from twinlens.studies.fitting import unseen
-from twinlens.studies.translation.items import sample_sentences
-from twinlens.studies.translation.sentences import read_pairs, spare_sentences
+from twinlens.studies.translation.items import read_pairs, sample_sentences, spare_sentences
 
 with current_job() as job:
     files, params = dict(job.input.items()), job.params

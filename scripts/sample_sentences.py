@@ -1,6 +1,5 @@
 from twinlens.pipeline.running import current_job
-from twinlens.studies.translation.items import sample_sentences
-from twinlens.studies.translation.sentences import read_pairs
+from twinlens.studies.translation.items import read_pairs, sample_sentences
 
 with current_job() as job:
     params = job.params

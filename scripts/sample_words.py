@@ -1,8 +1,7 @@
 from twinlens.datasets.muse import read_muse
 from twinlens.datasets.wordnet import read_foreign_senses
 from twinlens.pipeline.running import current_job
-from twinlens.studies.ffn.items import muse_entries, prompted_items
-from twinlens.studies.ffn.own_words import own_entries
+from twinlens.studies.ffn.items import muse_entries, own_entries, prompted_items
 
 with current_job() as job:
     task, language = job.params.word_set["task"], job.params.word_set["language"]

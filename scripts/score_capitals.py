@@ -1,6 +1,6 @@
 from twinlens.datasets.countries import read_cities
 from twinlens.pipeline.running import current_job
-from twinlens.studies.capitals.scoring import score
+from twinlens.studies.capitals.items import score
 
 with current_job() as job:
     items = job.read("item_list").merge(job.read("splits"), on="item", validate="one_to_one")

@@ -1,5 +1,5 @@
 from twinlens.pipeline.running import current_job
-from twinlens.studies.logic.scoring import score
+from twinlens.studies.logic.items import score
 from twinlens.text.formulas import parse_assignment
 
 with current_job() as job:

@@ -1,5 +1,5 @@
 from twinlens.pipeline.running import current_job
-from twinlens.studies.speech.scoring import score
+from twinlens.studies.speech.items import score
 
 with current_job() as job:
     rows = job.with_items("outputs", ["item", "path", "language", "sentence", "translation"])

@@ -4,8 +4,7 @@ from pathlib import Path
 from twinlens.models.devices import choose_device
 from twinlens.models.logic_transformer import build_tokenizer
 from twinlens.pipeline.running import current_job
-from twinlens.studies.logic.checkpoints import copy_weights, resume_folder
-from twinlens.studies.logic.training import Recipe, train
+from twinlens.studies.logic.training import Recipe, copy_weights, resume_folder, train
 
 with current_job() as job:
     examples, recipe, trained = job.read("examples"), job.params.recipe, Path(job.output.model)

@@ -9,6 +9,7 @@ ffn:
   cloze: [es, fr, de, it, pt, ru, zh, hi]
   items: 1100
   keys: raw
+  stage_rule: paper
   shards: 2
 
 capitals:
@@ -19,6 +20,8 @@ logic:
   data: download
   templates: download
   formulas: 800000
+  evaluation: 200000
+  num_beams: 3
   seeds: [0, 1, 2]
   training:
     epochs: 128

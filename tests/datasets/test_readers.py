@@ -30,9 +30,9 @@ zho_simpl zho_trad zul
 """
 
 
-def mp3():
+def mp3(seconds=0.2):
     sound = io.BytesIO()
-    soundfile.write(sound, tiny.tone(0.2), 32_000, format="MP3")
+    soundfile.write(sound, tiny.tone(seconds), 16_000, format="MP3")
     return sound.getvalue()
 
 
@@ -110,11 +110,12 @@ def test_clips_come_through_the_hubs_client_and_its_faults_are_messages(hub_copy
     assert printed.decode().startswith("21\nCannot read hf://datasets/owner/cut")
 
 
-def test_an_empty_clip_is_left_out_and_named():
-    clips = pd.DataFrame({"audio": [b"", mp3(), mp3()[:40], mp3(), b""], "path": list("abcde")})
-    with pytest.warns(TwinlensWarning, match=r"Left out 2 empty or damaged clip\(s\): a, c\."):
+def test_an_empty_or_long_clip_is_left_out_and_named():
+    audio = [b"", mp3(), mp3()[:40], mp3(31), mp3(), b""]
+    clips = pd.DataFrame({"audio": audio, "path": list("abcdef")})
+    with pytest.warns(TwinlensWarning, match=r"Left out 3 .* clip\(s\): a, c, d\."):
         kept, left_out = speech.first_audible(clips, 2)
-    assert (kept["path"].tolist(), left_out) == (["b", "d"], ["a", "c"])
+    assert (kept["path"].tolist(), left_out) == (["b", "e"], ["a", "c", "d"])
     with pytest.raises(TwinlensError, match="Cannot read a"):
         speech.first_audible(clips.head(1), 1)
 

@@ -34,8 +34,9 @@ def lexicon():
 
 
 @pytest.mark.parametrize("words", TABLE_1)
-def test_the_papers_rows_are_the_three_stages_in_order(lexicon, words):
-    found = [stage_of(tokens, *words, lexicon) for tokens in TABLE_1[words]]
+@pytest.mark.parametrize("rule", ["broad", "paper"])
+def test_the_papers_rows_are_the_three_stages_in_order(lexicon, words, rule):
+    found = [stage_of(tokens, *words, lexicon, rule=rule) for tokens in TABLE_1[words]]
     assert found == [LATENT, SEMANTIC, SELF_EMPHASIS]
 
 
@@ -56,6 +57,20 @@ def test_the_papers_rows_are_the_three_stages_in_order(lexicon, words):
 )
 def test_votes(lexicon, tokens, stage):
     assert stage_of(tokens, "small", "pequeño", lexicon) == stage
+
+
+@pytest.mark.parametrize(
+    ("tokens", "stage"),
+    [
+        (["moon", "bread", "horses", "xq", "("], OTHER),
+        (["perro", "casa", "agua", "xq", "("], OTHER),
+        (["perro", "maison", "bread", "moon", "("], LATENT),
+        (["moon", " Moon", "MOON", "xq", "("], LATENT),
+    ],
+)
+def test_unrelated_words_of_one_language_are_other_in_the_paper(lexicon, tokens, stage):
+    assert stage_of(tokens, "small", "pequeño", lexicon, rule="paper") == stage
+    assert stage_of(tokens, "small", "pequeño", lexicon) == LATENT
 
 
 def test_min_votes(lexicon):

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 from twinlens.metrics.bootstrap import mean_draws
-from twinlens.studies.capitals import scoring as capitals
+from twinlens.studies.capitals import items as capitals
 from twinlens.studies.capitals import summary as capitals_summary
 from twinlens.studies.capitals.items import questions
-from twinlens.studies.logic import scoring as logic
-from twinlens.studies.logic.claims import logic_claims
+from twinlens.studies.logic import items as logic
+from twinlens.studies.logic.summary import logic_claims
 from twinlens.studies.quantities import claims_table, halves, mean_quantity, not_run, quantity
 from twinlens.studies.scorecard import outcome, scorecard, verdict
-from twinlens.studies.speech import scoring as speech
+from twinlens.studies.speech import items as speech
 from twinlens.studies.speech import summary as speech_summary
 from twinlens.studies.translation import scoring as translation
 from twinlens.studies.translation import summary as translation_summary

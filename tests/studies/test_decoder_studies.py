@@ -5,9 +5,9 @@ import pytest
 
 from twinlens.datasets.countries import read_countries
 from twinlens.datasets.sources import packaged
-from twinlens.studies.capitals import scoring as capitals
+from twinlens.studies.capitals import items as capitals
 from twinlens.studies.capitals.items import questions
-from twinlens.studies.speech import scoring as speech
+from twinlens.studies.speech import items as speech
 from twinlens.studies.translation.items import prompts
 
 THRESHOLDS = {"right": 0.1, "unrelated": 0.2, "repeats": 3}

@@ -6,9 +6,8 @@ import pytest
 
 from twinlens.ffn.names import LATENT, SELF_EMPHASIS, SEMANTIC
 from twinlens.studies.ffn import variants
-from twinlens.studies.ffn.claims import translation_claims
-from twinlens.studies.ffn.tables import Results
-from twinlens.studies.ffn.uncertainty import uncertainty
+from twinlens.studies.ffn.claims import Results, translation_claims, uncertainty
+from twinlens.studies.quantities import claims_table
 from twinlens.studies.scorecard import outcome
 
 ITEMS = 200
@@ -35,28 +34,21 @@ def claims(**changed):
         variants.HALF_K: staged(16, 190),
         variants.DOUBLE_K: staged(80, 198),
     } | {getattr(variants, name): stages for name, stages in changed.items()}
-    items = pd.DataFrame({"item": range(ITEMS), "correct": True, "logit": 10.0})
-    items = items.assign(source=items["item"].astype(str), centred_logit=10.0)
-    layers = items[["item"]].merge(pd.DataFrame({"layer": range(5)}), how="cross")
-    stages = pd.concat(
-        layers.assign(reading=name, stage=np.ravel(own)) for name, own in by_reading.items() if own
-    )
-    lens = stages[stages["reading"] == variants.LENS]
+    items = pd.DataFrame({"item": range(ITEMS), "logit": 10.0, "contribution": 7.5})
+    items["source"], items["dataset"] = items["item"], ["first"] * 100 + ["second"] * 100
+    layers = items.merge(pd.DataFrame({"layer": range(5)}), how="cross")
+    layers = layers.assign(**{name: np.ravel(own) for name, own in by_reading.items() if own})
+    stage = layers[variants.LENS]
     # Similarity to the next layer is 0.6 within Semantic Mapping, and 0.2 elsewhere.
-    within = (lens["stage"] == SEMANTIC) & (lens["stage"].shift(-1) == SEMANTIC)
-    similarities = [[0.6 if own else 0.2] * 5 for own in within]
-    subspaces = layers.assign(similarities=similarities, random_next=0.1)
-    harm = lens.drop_duplicates(["item", "stage"]).assign(condition=variants.CRITICAL)
+    layers["critical"] = np.where((stage == SEMANTIC) & (stage.shift(-1) == SEMANTIC), 0.6, 0.2)
+    harm = layers.assign(stage=stage, condition=variants.CRITICAL)
+    harm = harm.drop_duplicates(["item", "stage"])
     every = harm["stage"].map({LATENT: 10, SEMANTIC: 2, SELF_EMPHASIS: 4})
     harm = harm.assign(flipped=harm["item"] % every == 0, log_perplexity_rise=1 / every)
     matched = harm[harm["item"] < 20].assign(condition=variants.MATCHED)
     harm = pd.concat([harm, matched.assign(flipped=matched["stage"] == SEMANTIC)])
-    layers = layers.assign(contribution=1.5, centred_contribution=1.0)
-    tables = items, layers, stages, subspaces, harm, items, items
-    results = Results(
-        *(own.assign(dataset=np.where(own["item"] < 100, "first", "second")) for own in tables)
-    )
-    return pd.DataFrame(translation_claims(results)).set_index("id")
+    tested = [("m", "first, second", translation_claims(Results(items, layers, harm)))]
+    return claims_table(tested).set_index("id")
 
 
 def test_values_and_the_items_that_each_rests_on():

@@ -12,18 +12,15 @@ from twinlens.ffn.names import LATENT, MAIN_STAGES, SEMANTIC
 from twinlens.lm.anatomy import Anatomy
 from twinlens.studies.ffn import variants
 from twinlens.studies.ffn.ablation import ablate
+from twinlens.studies.ffn.claims import uncertainty
 from twinlens.studies.ffn.comparison import compare_readings, compared_items
-from twinlens.studies.ffn.comparison_summary import readings_table
 from twinlens.studies.ffn.extraction import extract
 from twinlens.studies.ffn.figures import draw
-from twinlens.studies.ffn.items import muse_entries, prompted_items
+from twinlens.studies.ffn.items import check_own_words, muse_entries, own_entries, prompted_items
 from twinlens.studies.ffn.judging import judge
 from twinlens.studies.ffn.labelling import label_compared, label_stages
-from twinlens.studies.ffn.own_words import check_own_words, own_entries
 from twinlens.studies.ffn.readings import read_layers
-from twinlens.studies.ffn.summary import summarise_runs
-from twinlens.studies.ffn.tables import Results
-from twinlens.studies.ffn.uncertainty import uncertainty
+from twinlens.studies.ffn.summary import readings_table, summarise
 from twinlens.views.saving import save_figures
 
 
@@ -116,7 +113,7 @@ def compared(study):
     pair, judged, layers, _, _ = study
     with torch.no_grad():
         rows = compare_readings(*pair, compared_items(judged, 4, 0), layers, **SETTINGS)
-    return label_compared(rows, judged, layers, LEXICON, 1)
+    return label_compared(rows, judged, layers, LEXICON, 1, "broad")
 
 
 def test_faithfulness_matches_its_definitions(study, compared):
@@ -182,7 +179,9 @@ def test_the_table_of_readings_divides_sums(compared):
 
 def test_labels_cover_every_reading_of_the_helpful_layers(study):
     _, judged, layers, readings, _ = study
-    counts = label_stages(judged, layers, readings, LEXICON, 1, 0)["reading"].value_counts()
+    counts = label_stages(judged, layers, readings, LEXICON, 1, "broad", 0)[
+        "reading"
+    ].value_counts()
     assert counts.pop(variants.ERASURE) == (layers["centred_contribution"] > 0).sum()
     helpful = layers[layers["contribution"] > 0]
     assert counts[[variants.LENS, variants.BLIND]].tolist() == [len(helpful)] * 2
@@ -229,13 +228,14 @@ def test_the_summary_and_its_figures(study, staged, harm, compared, tmp_path):
     names = [*readings["reading"].unique(), variants.SHUFFLED, variants.BLIND]
     stages = staged[["item", "layer", "stage"]].merge(pd.DataFrame({"reading": names}), how="cross")
     stages.loc[stages["reading"] == variants.SHUFFLED, "stage"] = LATENT
-    results = Results(
-        *(
-            table.assign(dataset="words")
-            for table in (judged, layers, stages, subspaces, harm, readings, compared)
-        )
-    )
-    tables = summarise_runs({("tiny", "words"): results}, 4, 0, 20)
+    given = {"judged": judged, "lens": layers, "stages": stages, "subspaces": subspaces}
+    given |= {"ablation": harm, "readings": readings, "compared": compared}
+    nothing = dict.fromkeys(["subspaces", "ablation", "compared"], pd.DataFrame())
+    none_right = given | nothing | {"judged": judged.assign(correct=False)}
+    unanswered = summarise([("weak", "words", none_right)], 4, 0, 20)
+    assert set(unanswered["claims"].query("id == 'F2'")["reason"]) == {"no answer was right"}
+    assert unanswered["overall"].loc[0, "high"] == pytest.approx(1 - 0.025 ** (1 / 10))
+    tables = summarise([("tiny", "words", given)], 4, 0, 20)
 
     overall = tables["overall"].set_index("measure")["value"]
     assert overall["accuracy"] == 9 / 10  # two of the twelve words are kept for shots

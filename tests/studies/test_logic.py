@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from twinlens import TwinlensError
 from twinlens.datasets.generated_formulas import random_formulas, template_formulas
 from twinlens.datasets.propositions import read_labelled
-from twinlens.studies.logic import categories, scoring, training
+from twinlens.studies.logic import items as logic
+from twinlens.studies.logic import training
 from twinlens.text.formulas import satisfies, solve, symbols, truth_table
 
 OPERATORS = {"&": "and", "|": "or", "xor": "!=", "<->": "=="}
@@ -54,37 +55,37 @@ def test_a_label_suffices_and_has_no_spare_variable(formula):
 
 @given(st.text("abx01 &!\n"))
 def test_any_output_gets_a_category(output):
-    assert scoring.outcome("| a b", output, "a 1") in categories.OUTCOMES
+    assert logic.outcome("| a b", output, "a 1") in logic.OUTCOMES
 
 
 @pytest.mark.parametrize(
     ("output", "outcome"),
     [
-        ("a 0 b 1", categories.EXACT),
-        ("a 0 c 1", categories.EQUIVALENT),
-        ("a 0 c 1 e 0", categories.EQUIVALENT),
-        ("a 0", categories.INCORRECT),
-        ("a 1 d 1", categories.IRRELEVANT),
-        *((bad, categories.BAD_FORMAT) for bad in ("", "a", "b 1 a 0", "a 0 a 0 b 1", "a 0 &")),
+        ("a 0 b 1", logic.EXACT),
+        ("a 0 c 1", logic.EQUIVALENT),
+        ("a 0 c 1 e 0", logic.EQUIVALENT),
+        ("a 0", logic.INCORRECT),
+        ("a 1 d 1", logic.IRRELEVANT),
+        *((bad, logic.BAD_FORMAT) for bad in ("", "a", "b 1 a 0", "a 0 a 0 b 1", "a 0 &")),
     ],
 )
 def test_outcomes(output, outcome):
-    assert scoring.outcome("& ! a | b c", output, "a 0 b 1") == outcome
+    assert logic.outcome("& ! a | b c", output, "a 0 b 1") == outcome
 
 
 def test_chance_groups_and_local_solutions():
-    assert scoring.chance(truth_table("a")) == 81 / 242
+    assert logic.chance(truth_table("a")) == 81 / 242
     formulas = "& a b", "& <-> a b xor b c", "<-> & c b xor a b", "xor ! xor a b c"
-    assert [categories.XOR_GROUPS.index(scoring.xor_group(f)) for f in formulas] == [0, 1, 2, 1]
+    assert [logic.XOR_GROUPS.index(logic.xor_group(f)) for f in formulas] == [0, 1, 2, 1]
     outputs = "a 0 b 1 c 1 d 1", "a 0 b 1 c 0 d 1", "a 1"
-    assert [scoring.local_parts("& xor ! a b xor c d", output) for output in outputs] == [2, 1, 0]
-    assert scoring.local_parts("& xor ! a b xor a c", "a 1") is None
+    assert [logic.local_parts("& xor ! a b xor c d", output) for output in outputs] == [2, 1, 0]
+    assert logic.local_parts("& xor ! a b xor a c", "a 1") is None
 
 
 def test_pruning_and_overthinking():
     items = pd.DataFrame({"item": [0], "dataset": "short", "formula": "& a b", "label": "a 1 b 1"})
     outputs = ["a 1 b 1 c 0 d 0", "a 1 b 1", "a 1 b 1", "a 1"]
-    rows = scoring.score(items, pd.DataFrame({"item": 0, "layer": range(4), "output": outputs}))
+    rows = logic.score(items, pd.DataFrame({"item": 0, "layer": range(4), "output": outputs}))
     found = rows[["pruned", "removed", "overthought"]].fillna(-1).to_numpy().tolist()
     assert found == [[-1, -1, -1], [1, 2, 0], [0, -1, 0], [1, 1, 1]]
 

@@ -136,7 +136,7 @@ rule label_stages:
         reading=settings.ffn.reading,
         lens=settings.ffn.pick("k", "keys", "top"),
         code=plan.code("label_stages"),
-        min_votes=settings.ffn.min_votes,
+        rule=settings.ffn.pick("min_votes", "stage_rule"),
         seed=settings.seed,
     script:
         "../../scripts/label_stages.py"
@@ -211,7 +211,7 @@ rule label_readings:
         **plan.analysis_resources(4),
     params:
         code=plan.code("label_readings"),
-        min_votes=settings.ffn.min_votes,
+        rule=settings.ffn.pick("min_votes", "stage_rule"),
     script:
         "../../scripts/label_readings.py"
 
@@ -245,15 +245,7 @@ rule summarise_ffn:
     resources:
         **plan.analysis_resources(12),
     params:
-        **summary_params(
-            "ffn", tuning_items=settings.ffn.tuning_items, seed=settings.seed
-        ),
-        labels={
-            FFN.format(model=model, dataset=dataset): {
-                "model": model,
-                "dataset": dataset,
-            }
-            for model, dataset in FFN_PAIRS
-        },
+        code=plan.code("summarise_ffn"),
+        options=settings.ffn.pick("tuning_items") | settings.pick("seed", "examples"),
     script:
-        "../../scripts/summarise.py"
+        "../../scripts/summarise_ffn.py"

@@ -84,6 +84,7 @@ rule decode_logic:
         **plan.model_resources(billions=0.002),
     params:
         code=plan.code("decode_logic"),
+        num_beams=settings.logic.num_beams,
         checkpoint_evaluation=settings.logic.checkpoint_evaluation,
         device=settings.device,
     script:

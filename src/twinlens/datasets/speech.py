@@ -5,7 +5,6 @@ import io
 import math
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import fsspec
 import numpy as np
@@ -15,13 +14,14 @@ import pyarrow.parquet as pq
 
 from twinlens.datasets.archives import member
 from twinlens.errors import TwinlensError, warn
-from twinlens.tables.audio import NoSoundError, check_clip, load_clip
+from twinlens.tables.audio import RATE, NoSoundError, load_clip
 from twinlens.tables.reading import clip_path, place_in, read_columns, read_text
 from twinlens.text.languages import language_code
 
 REGIONAL = {"sv": "sv-SE", "zh": "zh-CN"}
 FETCHED_ROWS = 3_000  # of the hub's copy, to sample from: a fifth of a large test set
-SPARE_SHARE = 0.05  # to stand in for clips that turn out to be empty
+SPARE_SHARE = 0.05  # to stand in for clips that turn out to be empty or long
+WINDOW_SECONDS = 30  # what Whisper hears at once
 
 
 def covost_pair(language: str) -> str:
@@ -91,23 +91,26 @@ def read_hub_copy(root: str, language: str, split: str, count: int, seed: int) -
 
 
 def first_audible(clips: pd.DataFrame, count: int) -> tuple[pd.DataFrame, list[str]]:
-    """The first `count` clips that hold sound, and the names of those passed over on the way."""
-    kept: list[Any] = []
+    """The first `count` clips that hold up to 30 s of sound, and the names of those passed over."""
+    kept: list[int] = []
     faults = {}
     named = zip(clips.get("audio", clips["path"]), clips["path"], strict=True)
     for place, (clip, path) in enumerate(named):
         if len(kept) == count:
             break
         try:
-            check_clip(clip, path)
-            load_clip(clip, path)
-            kept.append(place)
+            seconds = len(load_clip(clip, path)) / RATE
         except NoSoundError as error:
-            faults[Path(path).name] = error
+            faults[Path(path).name] = str(error)
+            continue
+        if seconds > WINDOW_SECONDS:
+            faults[Path(path).name] = f"{path} lasts {seconds:.1f} s, over the study's 30 s."
+        else:
+            kept.append(place)
     if faults and not kept:
-        raise next(iter(faults.values()))
+        raise TwinlensError(next(iter(faults.values())))
     if faults:
-        warn(f"Left out {len(faults)} empty or damaged clip(s): {', '.join(faults)}.")
+        warn(f"Left out {len(faults)} empty, damaged or long clip(s): {', '.join(faults)}.")
     return clips.iloc[kept], list(faults)
 
 

@@ -1,9 +1,9 @@
 """Which stage a layer is in, judged by the tokens read from it (appendix A of the FFN paper)."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
 
 import pandas as pd
 import regex
@@ -48,6 +48,17 @@ class Lexicon:
         antonyms = {word for base in self._bases(source) for word in self._antonyms.get(base, ())}
         return bool(antonyms & {*self._bases(token), *self._to_english.get(token, ())})
 
+    def languages(self, word: str) -> set[str]:
+        """Those in which it is a word."""
+        return {*self._foreign_languages.get(word, ()), *["en"] * bool(self._own_senses(word))}
+
+    @cached_property
+    def _foreign_languages(self) -> dict[str, list[str]]:
+        # The dictionaries list names and scraps as their own translations, in every language.
+        entries = self._entries
+        foreign = entries[(entries["language"] != "en") & (entries["word"] != entries["other"])]
+        return _grouped(foreign["word"].tolist(), foreign["language"].tolist())
+
     def _meanings(self, token: str) -> set[str]:
         senses = {*self._own_senses(token), *self._foreign_senses.get(token, ())}
         return senses.union(
@@ -63,8 +74,14 @@ class Lexicon:
 
 
 def stage_of(
-    tokens: Iterable[str], source: str, answer: str, lexicon: Lexicon, min_votes: int = 1
+    tokens: Sequence[str],
+    source: str,
+    answer: str,
+    lexicon: Lexicon,
+    min_votes: int = 1,
+    rule: str = "broad",
 ) -> str:
+    """Under the `paper` rule, tokens that are mostly unrelated words of one language are Other."""
     source = plain(source)
     emphasis = mapping = 0
     unmatched = set()
@@ -82,7 +99,13 @@ def stage_of(
     pairs = itertools.combinations(unmatched, 2)
     related = any(lexicon.meanings(first) & lexicon.meanings(second) for first, second in pairs)
     opposite = any(lexicon.opposes(word, source) for word in unmatched)
-    return OTHER if related or opposite else LATENT
+    if related or opposite:
+        return OTHER
+    if rule == "paper":
+        words_in = Counter(language for word in unmatched for language in lexicon.languages(word))
+        if 2 * max(words_in.values(), default=0) > len(tokens):
+            return OTHER
+    return LATENT
 
 
 def spells_answer(token: str, answer: str) -> bool:

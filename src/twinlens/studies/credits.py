@@ -44,8 +44,9 @@ def credit(dataset: str, sources: Sources) -> dict[str, Any]:
     if sources.is_sample(dataset):
         return sample_credit(SAMPLES[dataset])
     name, licence, citation = PUBLISHED[dataset]
-    is_official = sources.origin(dataset) == CATALOG[dataset].url
-    return _credit(name, CATALOG[dataset].url if is_official else "Your copy", licence, citation)
+    url = CATALOG[dataset].url
+    source = url if sources.origin(dataset) == url else f"A local copy of {url}"
+    return _credit(name, source, licence, citation)
 
 
 def sample_credit(name: str) -> dict[str, Any]:

@@ -82,13 +82,17 @@ class Study:
 
     def claims(self) -> dict[str, dict[str, Any]]:
         """Its paper's claims, each with how this run departs from the paper for each model."""
-        claims = {}
-        for name, texts in texts_of(self.name).get("claims", {}).items():
-            ways = {model: self.departures(name, model) for model in self.tested_models()}
+        texts, claims = texts_of(self.name), {}
+        ours = {key: getattr(self.settings, key) for key in texts.get("as_published", ())}
+        changed = [f"{key}={own}" for key, own in ours.items() if own != texts["as_published"][key]]
+        for name, claim in texts.get("claims", {}).items():
+            ways = {model: self.stand_ins(name, model) for model in self.tested_models()}
+            stand_ins = {model: list(filter(own.get, own)) for model, own in ways.items()}
             claims[name] = {
-                "claim": texts["claim"],
-                "published": texts["published"],
-                "departures": {model: list(filter(own.get, own)) for model, own in ways.items()},
+                "claim": claim["claim"],
+                "published": claim["published"],
+                "stand_ins": stand_ins,
+                "departures": {model: own + changed for model, own in stand_ins.items()},
                 "expected": not self.has_only_own_data(),
             }
         return claims
@@ -101,8 +105,8 @@ class Study:
         """As the claims table names them."""
         return self.settings.models
 
-    def departures(self, claim: str, model: str) -> dict[str, bool]:
-        """Each way in which a claim's test can differ from the paper's, and whether it does."""
+    def stand_ins(self, claim: str, model: str) -> dict[str, bool]:
+        """Each way in which the model or data can be other than the paper's, and whether it is."""
         texts = texts_of(self.name)
         papers = texts["claims"][claim].get("models", texts["models"])
         return {"another model": not re.search(papers, self.run.models[model].id)}

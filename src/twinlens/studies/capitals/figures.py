@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from twinlens.studies.capitals.types import TYPES
+from twinlens.studies.capitals.items import TYPES
 from twinlens.studies.depth_figures import draw_depth
 from twinlens.views import wording
 from twinlens.views.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, YELLOW

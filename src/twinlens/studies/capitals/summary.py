@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.metrics.bootstrap import means, shares, sum_draws
-from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE
-from twinlens.studies.capitals.types import REPETITION, TYPES
+from twinlens.studies.capitals.items import CAPITALISED, LOWER_CASE, REPETITION, TYPES
 from twinlens.studies.depth import depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
 from twinlens.studies.fitting import RAW

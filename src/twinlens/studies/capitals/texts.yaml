@@ -12,6 +12,10 @@ terms:
     Peru is Peru"; empty, with no letter or digit; and miscellaneous for all the rest.
 # Matches the ids of the paper's models. A claim can name fewer.
 models: flan-t5-(large|xl|xxl)$
+# The settings that are the paper's. A run that has others lists them as departures.
+as_published: {num_beams: 1}
+headline: accuracy
+lead_figure: responses
 
 claims:
   D1:
@@ -21,11 +25,15 @@ claims:
       In Flan-T5 large, xl and xxl, an inner layer gets more capitalised questions right than the top.
       In lower case the top always gets most (its Figure 2).
     figures: [accuracy]
+    caveat: >-
+      An answer is right only if the whole output is the capital, as the paper states. On Flan-T5-large, counting a capital
+      anywhere in the output reverses the result, and gives the paper's pattern.
   D2:
     short: lower-case names split more
     claim: Lower-case names split into several tokens more often
     published: 188 of 193 names are split in lower case, against 87 when capitalised (its section 4).
     figures: []
+    tables: [splits]
   D3:
     short: layers repeat the question
     claim: Flan-T5-large repeats the question over a long run of layers

@@ -1,20 +1,36 @@
-"""Few-shot prompts for word translation and cloze, each ending on an opening quote."""
+"""Words from MUSE or from a user's table, and the few-shot prompts that ask for them."""
+
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+import regex
 
-from twinlens.errors import TwinlensError
+from twinlens.errors import TwinlensError, warn
+from twinlens.tables.reading import read_columns
 from twinlens.text.folding import fold
 from twinlens.text.languages import language_name
 
 BLANK = '"___"'
 GLOSS_WORDS = 3, 25
 QUESTIONS = {"translation": 'English: "{source}" - {language}: "', "cloze": '{clue} Answer: "'}
+ANY_BLANK = regex.compile(r"_{2,}|…|\.{3}")
+ROWS_NAMED = 5
+# A column of the user's that has one of these names is kept as `input_NAME`.
+OUR_COLUMNS = {
+    *("item", "row", "rows", "answers", "listed", "shot_set", "prompt", "task", "language", "chat"),
+    *("target", "target_text", "chat_text", "logit", "centred_logit", "embedding", "bias"),
+    *("entropy", "top_probability", "final_scale", "correct", "correct_listed", "unmapped"),
+    *("model", "dataset", "layer", "reading", "stage", "tokens", "scores", "attention", "clue"),
+    *("contribution", "centred_contribution", "margin"),
+}
 
 
 def content_words(senses: pd.DataFrame) -> pd.DataFrame:
     """Each word's main sense, leaving out stop words, names and very short words."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # too slow for every launch
+
     main = senses[senses["rank"] == 0].sort_values("attested", ascending=False, kind="stable")
     named = main.loc[main["is_name"] & main["synset"].str.endswith("n"), "word"]
     main = main.drop_duplicates("word")
@@ -113,3 +129,55 @@ def _clue(word: str, synset: str, gloss: str) -> str | None:
         return None
     verb = {"n": "is", "v": "means to"}.get(synset[-1], "means")
     return f"{BLANK} {verb} {gloss.removeprefix('to ') if verb == 'means to' else gloss}."
+
+
+def own_entries(
+    path: str | Path, task: str, columns: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """An entry for each word, or each clue. Several rows for one give it several answers.
+
+    `rows` holds their numbers in the file. `row`, and the user's other columns, are the first's.
+    """
+    rows = _read(path, task, columns)
+    keys = ["source", "clue"] if task == "cloze" else ["source"]
+    rows = rows.rename(columns={name: f"input_{name}" for name in OUR_COLUMNS - set(keys)})
+    rows["row"] = rows.index
+    rows["source"] = rows.groupby(rows["source"].map(fold))["source"].transform("first")
+    groups = rows.groupby(keys, sort=False)
+    answers = groups["answer"].sum().tolist()
+    entries = rows.drop_duplicates(keys).drop(columns="answer").reset_index(drop=True)
+    return entries.assign(answers=answers, listed=answers, rows=groups["row"].agg(list).tolist())
+
+
+def check_own_words(path: str | Path, task: str, columns: Mapping[str, str] | None = None) -> None:
+    """Refuse a table that cannot be read, and warn of what it probably does not mean."""
+    rows = _read(path, task, columns)
+    if task != "cloze":
+        if "clue" in [str(name).strip().casefold() for name in rows]:
+            warn(f"{path} has a column 'clue', which has no effect without `task: cloze`.")
+        return
+    is_whole = [not ANY_BLANK.search(clue) for clue in rows["clue"]]
+    _warn_of(path, rows.index[is_whole], "has no blank")
+    pairs = zip(rows["clue"], rows["source"], rows["answer"], strict=True)
+    gives_away = [
+        any(_holds(clue, word) for word in (own, *answers)) for clue, own, answers in pairs
+    ]
+    _warn_of(path, rows.index[gives_away], "holds its own word or answer")
+
+
+def _read(path: str | Path, task: str, columns: Mapping[str, str] | None) -> pd.DataFrame:
+    needed = ["source", "answer|translation", *["clue"] * (task == "cloze")]
+    return read_columns(path, needed, rename=columns, others=True, lists=["answer"])
+
+
+def _holds(clue: str, word: str) -> bool:
+    return bool(
+        regex.search(rf"(?<!\p{{Latin}}){regex.escape(fold(word))}(?!\p{{Latin}})", fold(clue))
+    )
+
+
+def _warn_of(path: str | Path, numbers: pd.Index, fault: str) -> None:
+    if len(numbers):
+        more = f" and {len(numbers) - ROWS_NAMED} more" if len(numbers) > ROWS_NAMED else ""
+        listed = ", ".join(map(str, numbers[:ROWS_NAMED]))
+        warn(f"{path}: the clue {fault} in row{'s' * (len(numbers) > 1)} {listed}{more}.")

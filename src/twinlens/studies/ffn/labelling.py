@@ -15,6 +15,7 @@ def label_stages(
     readings: pd.DataFrame,
     entries: pd.DataFrame,
     min_votes: int,
+    stage_rule: str,
     seed: int,
 ) -> pd.DataFrame:
     """A row for each reading of each layer whose FFN raised the logit: for erasure, the centred."""
@@ -30,7 +31,7 @@ def label_stages(
         rows: pd.DataFrame, known: Lexicon = lexicon, votes: int = min_votes
     ) -> pd.DataFrame:
         cases = zip(rows["tokens"], rows["source"], rows["answer"], strict=True)
-        return rows.assign(stage=[stage_of(*case, known, votes) for case in cases])
+        return rows.assign(stage=[stage_of(*case, known, votes, stage_rule) for case in cases])
 
     main = rows[rows["reading"] == LENS]
     correct = main[main["correct"]]
@@ -57,6 +58,7 @@ def label_compared(
     layers: pd.DataFrame,
     entries: pd.DataFrame,
     min_votes: int,
+    stage_rule: str,
 ) -> pd.DataFrame:
     """The comparison's rows with their stages. All readings are labelled in the same layers."""
     if compared.empty:
@@ -65,7 +67,9 @@ def label_compared(
     rows = rows.merge(items[["item", "source", "answer"]], on="item", validate="many_to_one")
     lexicon = Lexicon(entries)
     cases = zip(rows["tokens"], rows["source"], rows["answer"], strict=True)
-    stages = pd.Series([stage_of(*case, lexicon, min_votes) for case in cases], dtype="str")
+    stages = pd.Series(
+        [stage_of(*case, lexicon, min_votes, stage_rule) for case in cases], dtype="str"
+    )
     return compared.assign(stage=stages.where(rows["centred_contribution"] > 0))
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from twinlens.datasets.catalog import LEXICON_LANGUAGES
 from twinlens.errors import TwinlensError, warn
 from twinlens.ffn.names import KEYS
-from twinlens.studies.ffn.own_words import check_own_words
+from twinlens.studies.ffn.items import check_own_words
 from twinlens.studies.settings import (
     Language,
     Languages,
@@ -58,6 +58,7 @@ class FfnSettings(ModelSettings):
     k: UpToMillion | None = None
     keys: Literal[KEYS] = "gate"  # type: ignore[valid-type]
     top: UpToThousand = 5
+    stage_rule: Literal["broad", "paper"] = "broad"
     min_votes: UpToThousand = 1
     tuning_items: UpToBillion = 100
     reading: Literal["span", "erasure"] = "span"
@@ -129,10 +130,10 @@ class Ffn(Study):
     def has_only_own_data(self) -> bool:
         return not (self.settings.translation or self.settings.cloze)
 
-    def departures(self, claim: str, model: str) -> dict[str, bool]:
+    def stand_ins(self, claim: str, model: str) -> dict[str, bool]:
         task = "cloze" if claim == "F3" else "translation"
         built = bool(getattr(self.settings, task))
-        return super().departures(claim, model) | {
+        return super().stand_ins(claim, model) | {
             "packaged samples": built and self.sources.is_sample("muse"),
             "your own data": any(file.task == task for file in self.settings.files.values()),
             "another prompt": self.settings.chat

@@ -13,7 +13,7 @@ terms:
   Latent Translation: The first stage. The tokens are unrelated to the word and to each other. It is whatever is left over, so noise counts as this stage too.
   Semantic Mapping: The second stage. The tokens are the source word, its synonyms, or translations of them in any language.
   Self Emphasis: The third stage. The tokens are pieces of the answer itself.
-  Other: The tokens are words that are related to each other, but not to the source word or the answer.
+  Other: The tokens are words that are related to each other, but not to the source word or the answer. Under the paper's rule, so are unrelated words of one language.
   Controls: >-
     Shuffled words judges the tokens against another item's words, which gives the rate by chance. Random keys reads through
     k random units. The logit lens reads the layer's whole state, through no units.
@@ -27,6 +27,11 @@ terms:
     chance that a measure ranks a wrong answer above a right one; 0.5 is guessing.
 # Matches the ids of the paper's models. A claim can name fewer.
 models: (Llama-3.1-8B|Qwen2.5-14B|gemma-3-12b-pt)$
+# The settings that are the paper's. A run that has others lists them as departures.
+as_published: {keys: raw, stage_rule: paper, k: null, top: 5, min_votes: 1, items: 1100, tuning_items: 100}
+headline: overall
+headline_rows: {measure: [accuracy, ffn_share]}
+lead_figure: stages
 
 claims:
   F1:
@@ -34,6 +39,8 @@ claims:
     claim: FFNs supply most of the predicted token's logit
     published: FFNs supply 90.77% of the logit, in Llama-3.1-8B (its Figure 2).
     figures: [contributions]
+    tables: [overall]
+    models: Llama-3.1-8B$
   F2:
     short: three stages in translation
     claim: "Layers pass through three stages: Latent Translation, then Semantic Mapping, then Self Emphasis"
@@ -61,6 +68,10 @@ claims:
       For Latent Translation / Semantic Mapping / Self Emphasis, 32.14% / 62.00% / 37.36% of answers flip, the probability drops by
       0.24 / 0.46 / 0.31, and perplexity rises by 5,100 / 10,700 / 147 (its Table 2).
     figures: [ablation]
+    tables: [ablation]
+    caveat: >-
+      Latent Translation is whatever is left over, so the test ablates many more of its layers than of the others. The run with
+      equally many layers of each stage is given beside it, and can reverse the comparison.
   F6:
     short: the lens spots wrong answers
     claim: A hybrid of entropy and the lens spots wrong answers better than entropy alone
@@ -68,6 +79,9 @@ claims:
       AUROC 0.7325 for the hybrid against 0.7279 for entropy in Russian, 0.8186 against 0.8028 in Chinese, and 0.7621 against
       0.7480 in Hindi, on Gemma-3-12B (its Table 3).
     figures: [uncertainty]
+    tables: [uncertainty]
+    models: gemma-3-12b-pt$
+    caveat: Where the best λ on the tuning items is 0, the hybrid is the entropy itself, and there is no difference to measure.
   F7:
     short: the number of units hardly matters
     claim: The result is insensitive to k, the number of critical units
@@ -85,11 +99,11 @@ figures:
     "FFN Lens" is the paper's reading. "Shuffled words" is the rate by chance, "random keys" reads through random units, and the
     logit lens through none. These are the paper's Figures 3, 6 and 7, with controls added.
   readings: >-
-    Four readings of the same right answers, in the upper half of the layers, with 95% intervals. Semantic Mapping and Self Emphasis are the
-    shares of items in which some layer shows the source word's meaning, or a piece of the answer. The other three ask whether the model uses the
-    tokens shown: how much of the critical units' push is lost when the tokens are erased from the FFN's input; how much of it they carry when
-    copied to another item; and how far the answer's log-probability falls when they are erased from one layer. Grey marks are controls: the
-    reading through random units, and another item's tokens (shuffled). Erasure and weighted are built to score on push lost, so weigh the others too.
+    Four readings of the same right answers, in the upper half of the layers, with 95% intervals. The first three measures ask whether the model uses
+    the tokens shown: how far the answer's log-probability falls when they are erased from one FFN's input; how much of the critical units' push they
+    carry when copied to another item; and how much of it is lost when they are erased, which erasure and weighted are built to score on. Semantic Mapping
+    and Self Emphasis are the shares of items in which some layer shows the source word's meaning, or a piece of the answer. Grey marks are controls: the
+    reading through random units, and another item's tokens (shuffled).
   similarity: >-
     How alike the input directions (keys) of two layers' critical units are, from 0 (unrelated) to 1 (the same), as a mean over right answers.
     Critical units are those that raise the answer most. Bright blocks are runs of layers that read the same directions. The diagonal is

@@ -16,6 +16,7 @@ SPAN = "span"
 ERASURE = "erasure"
 WEIGHTED = "weighted"
 COMPARED = (SPAN, ERASURE, WEIGHTED, LOGIT_LENS)
+SHOWN = {WEIGHTED: WEIGHTED, ERASURE: ERASURE, LENS: SPAN}  # of every item, by the library's names
 NO_CONTROL = "the reading itself"
 OTHER_ITEM = "shuffled"
 PUSH_LOST = "push lost"

@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from twinlens.studies.logic.categories import LOCALITIES, OUTCOMES
+from twinlens.studies.logic.items import LOCALITIES, OUTCOMES
 from twinlens.views.colours import BLUE, GREEN, GREY, RED, SKY, YELLOW
 from twinlens.views.panels import facets, lines, stacked
 from twinlens.views.saving import Figures, Tables

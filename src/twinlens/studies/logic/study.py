@@ -8,7 +8,7 @@ from pydantic import Field
 
 from twinlens.datasets.catalog import TEMPLATE_FILES
 from twinlens.studies.credits import GENERATED
-from twinlens.studies.logic.categories import model_name
+from twinlens.studies.logic.items import model_name
 from twinlens.studies.settings import (
     AS_LIST,
     DISTINCT,
@@ -23,6 +23,7 @@ from twinlens.studies.settings import (
 from twinlens.studies.study import Files, Study
 
 PAPERS_FORMULAS, PAPERS_EPOCHS, PAPERS_LONGEST = 800_000, 128, 35
+RECIPE = "batch_size", "optimizer", "learning_rate", "warmup_steps", "dropout", "ffn_width"
 Seeds = Annotated[list[Seed], AS_LIST, DISTINCT, Field(min_length=1, max_length=1000)]
 
 
@@ -85,11 +86,12 @@ class Logic(Study):
     def tested_models(self) -> list[str]:
         return [model_name(len(self.settings.seeds))]
 
-    def departures(self, claim: str, model: str) -> dict[str, bool]:
+    def stand_ins(self, claim: str, model: str) -> dict[str, bool]:
         settings = self.settings
         budget = settings.formulas * settings.training.epochs
         return {
             "less training": budget < PAPERS_FORMULAS * PAPERS_EPOCHS,
+            "another recipe": settings.training.pick(*RECIPE) != Training().pick(*RECIPE),
             "generated formulas": settings.data == "generate",
             "shorter formulas": settings.longest < PAPERS_LONGEST or settings.size_decay < 1,
         }

@@ -1,15 +1,14 @@
-"""The logic study's aggregate tables."""
+"""The logic study's aggregate tables, and claims D4 to D6."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from twinlens.metrics.bootstrap import means, shares
+from twinlens.metrics.bootstrap import difference, mean_draws, means, shares
 from twinlens.studies.examples import at_top_layer, sample_examples
-from twinlens.studies.logic.categories import LOCALITIES, OUTCOMES, model_name
-from twinlens.studies.logic.claims import logic_claims
-from twinlens.studies.quantities import claims_table
+from twinlens.studies.logic.items import LOCALITIES, OUTCOMES, model_name
+from twinlens.studies.quantities import Quantity, claims_table, halves, mean_quantity, quantity
 
 CURVE_POINTS = 200
 CHANGES = ["pruned", "removed", "overthought", "overthought_by_pruning"]
@@ -62,3 +61,58 @@ def _over_seeds(rows: pd.DataFrame, by: list[str], measures: Sequence[str]) -> p
     spread = spread.melt(by, var_name="measure", value_name="seed_sd")
     table = means(rows, by, measures, bounded=SHARES).drop(columns="sd")
     return table.merge(spread, on=[*by, "measure"], how="left", validate="one_to_one")
+
+
+def logic_claims(scores: pd.DataFrame) -> Iterator[Quantity]:
+    """Each formula counts once, with its mean over the seeds."""
+    validation = scores[scores["dataset"] == "validation"]
+    for row in (*_accuracy(validation), *_pruning(validation)):
+        yield row | {"rests_on": "validation formulas"}
+    yield from _locality(scores[scores["dataset"] == "T1"], scores[scores["dataset"] == "T2"])
+
+
+def _accuracy(rows: pd.DataFrame) -> Iterator[Quantity]:
+    correct = _by_formula(rows, rows["correct"])
+    name = "accuracy of the top layer"
+    yield mean_quantity("D4", name, correct.iloc[:, -1], ">", 0.9, share=True)
+    above_chance = correct - _by_formula(rows, rows["chance"])
+    for layer in range(3):
+        name = f"accuracy of layer {layer} minus chance"
+        yield mean_quantity("D4", name, above_chance[layer], "<", 0.05)
+
+
+def _pruning(rows: pd.DataFrame) -> Iterator[Quantity]:
+    pruned = _by_formula(rows, rows["pruned"]).iloc[:, -2:].mean(axis=1)
+    name = "strict sub-outputs in the last two layers"
+    yield mean_quantity("D5", name, pruned, ">", 0.1, share=True)
+    overthought = _by_formula(rows, rows["overthought"]).iloc[:, -1]
+    name = "right in the layer below, and wrong at the top"
+    yield mean_quantity("D5", name, overthought, ">", 0, share=True)
+
+
+def _locality(conjunctions: pd.DataFrame, xors: pd.DataFrame) -> Iterator[Quantity]:
+    picking, measuring = halves(_by_formula(conjunctions, conjunctions["correct"]))
+    solved = picking.columns[picking.mean() > 0.5]
+    if solved.empty:
+        name, reason = "accuracy on T1 minus T2", "no layer solves half of T1"
+        nothing = np.full(2, np.nan)
+        yield quantity("D6", name, nothing, len(picking), ">", 0, rests_on=["T1"], undefined=reason)
+        return
+
+    layer = solved[0]
+    sides = measuring[layer], _by_formula(xors, xors["correct"])[layer]
+    gap = difference(*(mean_draws(side, side.index) for side in sides), paired=False)
+    name, sizes = f"accuracy on T1 minus T2, at layer {layer}", list(map(len, sides))
+    yield quantity("D6", name, gap, sum(sizes), ">", 0, rests_on=["T1", "T2"], fewest=min(sizes))
+
+    # Locality means nothing where a variable has both signs.
+    signed = xors.dropna(subset="local_parts")
+    local = _by_formula(signed, (signed["local_parts"] > 0) & ~signed["correct"])
+    local = local.reindex(columns=picking.columns)
+    name = f"wrong local answers to T2, layer {layer} minus the top"
+    yield mean_quantity("D6", name, local[layer] - local.iloc[:, -1], ">", 0) | {"rests_on": "T2"}
+
+
+def _by_formula(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    """A row for each formula, and a column for each layer."""
+    return rows.assign(value=values.astype(float)).pivot_table("value", "item", "layer")

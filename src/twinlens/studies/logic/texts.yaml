@@ -16,6 +16,11 @@ terms:
   Local answer: One that looks at each variable alone, and sets it to 0 if it is negated and to 1 if not. That solves T1, but no XOR.
   Pruning: A layer's output is that of the layer below, less some variables.
   Overthinking: A layer is wrong where the layer below was right.
+# The settings that are the paper's. A run that has others lists them as departures.
+as_published: {num_beams: 3}
+headline: accuracy
+headline_rows: {measure: [correct]}
+lead_figure: outcomes
 
 claims:
   D4:
@@ -30,6 +35,7 @@ claims:
       About 20% of the last two layers' outputs are pruned, by 1.3 variables on average. The top layer spoils
       2.6% (its section 5.1).
     figures: [changes]
+    caveat: The threshold of 10% is ours. The paper says about 20%.
   D6:
     short: a middle layer answers locally
     claim: In logic, a middle layer solves conjunctions and answers XOR locally

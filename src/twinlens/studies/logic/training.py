@@ -1,17 +1,24 @@
 """Training the logic model, in batches of one formula length so that none is padded."""
 
+import hashlib
 import itertools
+import json
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from twinlens.errors import TwinlensError
+from twinlens.files import atomic
 from twinlens.models.logic_transformer import (
     END,
     PAD,
@@ -21,11 +28,10 @@ from twinlens.models.logic_transformer import (
     LogicTransformer,
 )
 from twinlens.progress import progress_bar
-from twinlens.studies.logic.checkpoints import TrainingState
-from twinlens.studies.logic.optimizers import build_optimizers, rate_factor
 from twinlens.text.formulas import LONGEST_FORMULA, LONGEST_OUTPUT
 
 log = logging.getLogger(__name__)
+STATE = "state.safetensors"
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,43 @@ class Recipe:
     ffn_width: int
     checkpoints: int
     cpu_bfloat16: bool = False
+
+
+@dataclass
+class TrainingState:
+    model: torch.nn.Module
+    optimizers: list[torch.optim.Optimizer]
+    losses: list[float] = field(default_factory=list)
+
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    def save(self, folder: Path) -> None:
+        """Keep every checkpoint's weights, and the latest one's optimizer state."""
+        tensors = {
+            f"{which}.{parameter}.{name}": value
+            for which, optimizer in enumerate(self.optimizers)
+            for parameter, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        with atomic(weights_file(folder, self.step)) as scratch:
+            save_file(self.model.state_dict(), scratch)
+        with atomic(folder / STATE) as scratch:
+            save_file(tensors, scratch, {"losses": json.dumps(self.losses)})
+
+    def restore(self, folder: Path) -> None:
+        if not (folder / STATE).exists():
+            return
+        saved = [optimizer.state_dict() for optimizer in self.optimizers]
+        with safe_open(folder / STATE, "pt") as file:
+            self.losses = json.loads(file.metadata()["losses"])
+        for key, value in load_file(folder / STATE).items():
+            which, parameter, name = key.split(".")
+            saved[int(which)]["state"].setdefault(int(parameter), {})[name] = value
+        for optimizer, state in zip(self.optimizers, saved, strict=True):
+            optimizer.load_state_dict(state)
+        self.model.load_state_dict(load_file(weights_file(folder, self.step)))
 
 
 def train(
@@ -131,3 +174,64 @@ def _encode(texts: pd.Series, width: int) -> Tensor:
 
 def _trimmed(tokens: Tensor) -> Tensor:
     return tokens[:, (tokens != PAD).any(0)]
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose updates are made near-orthogonal (Jordan et al., 2024).
+
+    torch's own version works in bfloat16, which most CPUs emulate slowly.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], lr: float) -> None:
+        super().__init__(matrices, {"lr": lr, "momentum": 0.95, "weight_decay": 0.05})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for matrix in group["params"]:
+                average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
+                average.lerp_(matrix.grad, 1 - group["momentum"])
+                update = _orthogonalise(matrix.grad.lerp(average, group["momentum"]))
+                as_large_as_adams = 0.2 * max(matrix.shape) ** 0.5
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(update, alpha=group["lr"] * as_large_as_adams)
+
+
+def build_optimizers(model: nn.Module, kind: str, lr: float) -> list[torch.optim.Optimizer]:
+    named = dict(model.named_parameters())
+    matrices = [name for name in named if ".layers." in name and named[name].ndim == 2]
+    muon = [Muon([named.pop(name) for name in matrices], lr)] if kind == "muon" else []
+    return [*muon, torch.optim.Adam(named.values(), lr, betas=(0.9, 0.98), eps=1e-9, fused=True)]
+
+
+def rate_factor(kind: str, step: int, warmup: int, steps: int) -> float:
+    """A linear warm-up, then Adam's inverse square root or Muon's straight line to zero."""
+    if step < warmup:
+        return (step + 1) / warmup
+    return (warmup / step) ** 0.5 if kind == "adam" else (steps - step) / (steps - warmup)
+
+
+def _orthogonalise(update: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which push every singular value towards one."""
+    if update.shape[0] > update.shape[1]:
+        return _orthogonalise(update.T).T
+    update = update / update.norm().clamp_min(1e-7)
+    for _ in range(5):
+        gram = update @ update.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        update = torch.addmm(update, polynomial, update, beta=3.4445)
+    return update
+
+
+def weights_file(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:07d}.safetensors"
+
+
+def resume_folder(parent: Path, examples: pd.DataFrame, *settings: object) -> Path:
+    """Named after the data and settings, so that a job never resumes another's work."""
+    data = pd.util.hash_pandas_object(examples).to_numpy().tobytes()
+    return parent / hashlib.sha256(data + repr(settings).encode()).hexdigest()[:12]
+
+
+def copy_weights(folder: Path, destination: Path) -> None:
+    shutil.copytree(folder, destination, ignore=shutil.ignore_patterns(STATE, ".partial-*"))

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from twinlens.studies.depth_figures import draw_depth
-from twinlens.studies.speech.types import POOLED, TYPES
+from twinlens.studies.speech.items import POOLED, TYPES
 from twinlens.views.colours import GREEN, GREY, ORANGE, PURPLE, RED, SKY
 from twinlens.views.panels import facets, lines, remark, stacked
 from twinlens.views.saving import Figures, Tables

@@ -84,7 +84,7 @@ class Speech(Study):
 
     def credits(self) -> list[dict[str, Any]]:
         manifest = self.clips(self.settings.languages[0]).get("manifest")
-        if manifest and not self.sources.is_sample("speech"):
+        if manifest and self.sources.overrides.get("speech", {}).get("source"):
             return [own_credit("Clips", manifest)]
         return [credit("speech", self.sources)]
 
@@ -92,9 +92,10 @@ class Speech(Study):
         is_listed = "manifest" in self.clips(self.settings.languages[0])
         return super().idle_keys() | ({"split": "a manifest has no splits"} if is_listed else {})
 
-    def departures(self, claim: str, model: str) -> dict[str, bool]:
+    def stand_ins(self, claim: str, model: str) -> dict[str, bool]:
         source = self.run.datasets.get("speech")
-        return super().departures(claim, model) | {
+        return super().stand_ins(claim, model) | {
+            "other languages": set(self.settings.languages) != set(PAPERS_LANGUAGES),
             "packaged samples": self.sources.is_sample("speech"),
             "clips from a local source": bool(self.run.mirror or (source and source.source)),
         }

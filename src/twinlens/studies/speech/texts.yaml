@@ -17,6 +17,11 @@ terms:
     linearly towards the top layer's, with a map fitted on other clips. Its layer 0 shows what the map alone can do.
 # Matches the ids of the paper's models. A claim can name fewer.
 models: whisper-(base|small|medium)$
+# The settings that are the paper's. A run that has others lists them as departures.
+as_published: {clips: 100, num_beams: 1}
+headline: errors
+headline_rows: {language: [all], measure: [error_rate]}
+lead_figure: errors
 
 claims:
   D9:
@@ -26,6 +31,7 @@ claims:
       The error rate falls in earlier layers for transcription than for translation, in Whisper base, small and
       medium. The text names no layer (its Figures 6, 9 and 10).
     figures: [errors]
+    tables: [emergence]
   D10:
     short: early speech layers say little
     claim: Early Whisper layers give empty output or single words

@@ -3,12 +3,14 @@
 # ruff: noqa: RUF012 (pydantic copies each default)
 
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 from twinlens.datasets import flores
 from twinlens.datasets.sources import Sources
 from twinlens.errors import TwinlensError
+from twinlens.models.hub import download
 from twinlens.studies.settings import (
     Beams,
     Direction,
@@ -23,8 +25,7 @@ from twinlens.studies.settings import (
     UpToBillion,
 )
 from twinlens.studies.study import Files, Study, existing
-from twinlens.studies.translation.sentences import read_pairs
-from twinlens.studies.translation.tools import check_comet, check_comet_model, check_parsers
+from twinlens.studies.translation.items import read_pairs
 from twinlens.text.languages import language_code
 
 
@@ -152,8 +153,8 @@ class Translation(Study):
     def has_only_own_data(self) -> bool:
         return not self.settings.directions
 
-    def departures(self, claim: str, model: str) -> dict[str, bool]:
-        return super().departures(claim, model) | {
+    def stand_ins(self, claim: str, model: str) -> dict[str, bool]:
+        return super().stand_ins(claim, model) | {
             "packaged samples": bool(self.settings.directions) and self.sources.is_sample("flores"),
             "your own data": bool(self.settings.files),
         }
@@ -168,3 +169,44 @@ class Translation(Study):
 
 def _codes(direction: str) -> list[str]:
     return [language_code(side) for side in direction.split("-")]
+
+
+def check_comet() -> None:
+    """For a run without conda."""
+    if not find_spec("comet"):
+        raise TwinlensError(
+            "COMET needs its own environment. Add `--sdm conda` (`make run SDM=conda`), "
+            "or set `translation.comet` to false."
+        )
+
+
+def check_comet_model(name: str, allow_pickle: bool) -> None:
+    """The checkpoint must be allowed, and within reach."""
+    if not allow_pickle:
+        raise TwinlensError(
+            "COMET's checkpoints are pickles, which can run code when loaded. If you trust "
+            f"{name}, set allow_pickle=true. Otherwise set `translation.comet` to false."
+        )
+    if not (Path(name) / "checkpoints" / "model.ckpt").exists():
+        try:
+            download(name, None, ["hparams.yaml"])
+        except TwinlensError as error:
+            raise TwinlensError(
+                f"{error} Set `translation.comet_model` to a folder that holds "
+                "checkpoints/model.ckpt, or `translation.comet` to false."
+            ) from error
+
+
+def check_parsers(parsers: set[str], environments: Path | None) -> None:
+    """Each is a folder, or a package in the environment that ΔTED will run in."""
+    for name in sorted({"spacy", "apted", *parsers}):
+        if Path(name).is_dir():
+            continue
+        found = (
+            name in (environments / "parser.yaml").read_text() if environments else find_spec(name)
+        )
+        if not found:
+            raise TwinlensError(
+                f"ΔTED needs {name}. Use `--sdm conda` (`make run SDM=conda`) with the parsers "
+                "in envs/parser.yaml, or install it, or set `translation.ted` to false."
+            )

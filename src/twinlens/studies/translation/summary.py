@@ -1,4 +1,4 @@
-"""Translation quality by layer, direction and resource level."""
+"""Translation quality by layer, direction and resource level, and claims D7 and D8."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,19 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from twinlens.metrics.bootstrap import interval, mean_draws, unpaired
+from twinlens.metrics.bootstrap import difference, interval, mean_draws, ratio, unpaired
 from twinlens.metrics.named import METRICS
 from twinlens.studies.depth import depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
 from twinlens.studies.fitting import RAW, fits_table
-from twinlens.studies.quantities import Quantity, claims_table
-from twinlens.studies.translation.claims import (
-    FROM_LOW,
-    HIGH,
-    INTO_LOW,
-    mean_of,
-    translation_claims,
-)
+from twinlens.studies.quantities import Quantity, claims_table, not_run, quantity
 from twinlens.studies.translation.corpus import corpus_draws
 from twinlens.text.languages import language_code
 
@@ -26,6 +19,7 @@ KEY = ["model", "dataset", "lens", "item", "layer"]
 OPTIONAL = {"comet": "COMET", "delta_ted": "ΔTED"}
 FLORES = ""  # as a corpus. Each of the user's files is another, named after its dataset.
 CHRF = METRICS["chrF"]
+HIGH, FROM_LOW, INTO_LOW = "high-resource", "from low-resource", "into low-resource"
 
 
 def summarise(
@@ -121,3 +115,60 @@ def _examples(scores: pd.DataFrame) -> pd.DataFrame:
 def _intervals(draws: pd.DataFrame) -> pd.DataFrame:
     estimates = pd.DataFrame(map(interval, draws["draws"], draws["n"]), index=draws.index)
     return pd.concat([draws.drop(columns=["draws", "n"]), estimates], axis=1)
+
+
+def translation_claims(
+    scores: pd.DataFrame, draws: pd.DataFrame, ted_is_on: bool
+) -> Iterator[Quantity]:
+    """Rows of one `sentence` are resampled together, whatever their direction."""
+    yield _middle_share(scores, draws[draws["measure"] == "bleu"])
+    yield _falling_repetition(scores)
+    yield _reordering(scores, ted_is_on)
+
+
+def mean_of(draws: pd.Series) -> np.ndarray:
+    """The draws of a mean over directions."""
+    return np.mean(draws.tolist(), axis=0)
+
+
+def _middle_share(scores: pd.DataFrame, bleu: pd.DataFrame) -> Quantity:
+    low, top = bleu["resource"] == INTO_LOW, scores["layer"].max()
+    if not low.any() or low.all():
+        which = "every" if low.any() else "no"
+        return not_run("D7", f"{which} direction goes into a low-resource language")
+
+    def share(rows: pd.DataFrame) -> np.ndarray:
+        return ratio(*(mean_of(rows.loc[rows["layer"] == at, "draws"]) for at in (top // 2, top)))
+
+    # The directions of Flores share their sentences, and a user's files are already `unpaired`.
+    gap = difference(share(bleu[~low]), share(bleu[low]), paired=True)
+    name = "middle layer's BLEU as a share of the top's: others minus into low-resource"
+    fewest = scores.groupby(scores["resource"] == INTO_LOW)["sentence"].nunique().min()
+    reason = "the top layer's BLEU is zero"
+    return quantity("D7", name, gap, _count(scores), ">", 0, fewest=fewest, undefined=reason)
+
+
+def _falling_repetition(scores: pd.DataFrame) -> Quantity:
+    early, units = scores["layer"] <= scores["layer"].max() / 2, scores["sentence"]
+    halves = (mean_draws(scores["delta_rep"].where(half), units) for half in (early, ~early))
+    name, fall = "ΔREP, first half of layers minus second", difference(*halves, paired=True)
+    return quantity("D8", name, fall, _count(scores), ">", 0, fewest=units.nunique())
+
+
+def _reordering(scores: pd.DataFrame, is_on: bool) -> Quantity:
+    rows = scores.reindex(columns=["dataset", "item", "sentence", "delta_ted"]).dropna()
+    return quantity(
+        "D8",
+        "ΔTED" if len(rows) else "ΔTED (not measured)",
+        mean_draws(rows["delta_ted"], rows["sentence"]),
+        _count(rows),
+        "<",
+        0,
+        rests_on=rows["dataset"].unique(),
+        fewest=rows["sentence"].nunique(),
+        undefined="no direction and layer qualified for ΔTED" if is_on else "ΔTED is off",
+    )
+
+
+def _count(rows: pd.DataFrame) -> int:
+    return len(rows.drop_duplicates(["dataset", "item"]))

@@ -19,6 +19,11 @@ terms:
     read tuned layer 0, which has seen no context, as the floor.
 # Matches the ids of the paper's models. A claim can name fewer.
 models: nllb-200-distilled-600M$
+# The settings that are the paper's. A run that has others lists them as departures.
+as_published: {sentences: 1012, num_beams: 1}
+headline: quality
+headline_rows: {measure: [bleu, chrf]}
+lead_figure: levels
 
 claims:
   D7:
@@ -35,6 +40,7 @@ claims:
       ΔREP is large in the first half of NLLB-600M's layers and falls to about zero in the middle. ΔTED is below
       zero. The text gives no number (its Figure 5).
     figures: [quality]
+    caveat: ΔTED uses another parser and aligner than the paper's, so its size is not comparable.
 
 figures:
   quality: >-
