@@ -27,7 +27,7 @@ def decode_checkpoints(
     """Leaves the model at its last checkpoint, which is how it ended."""
     tables = []
     for path in sorted(folder.glob("step-*.safetensors")):
-        model.network.load_state_dict(load_file(path))
+        model[0].load_state_dict(load_file(path))
         tables.append(decode(model, items, num_beams).assign(step=int(path.stem.split("-")[1])))
     return pd.concat(tables)
 
