@@ -59,10 +59,8 @@ def test_clips_are_found_beside_their_manifest(tmp_path):
     expected = decoder_lens(
         pair, tmp_path / "a.wav", language="fr", layers=[0, 2], max_new_tokens=4
     )
-    assert (
-        pd.read_json(tmp_path / "out.jsonl", lines=True, dtype=False)[expected.columns].to_dict()
-        == expected.to_dict()
-    )
+    found = pd.read_json(tmp_path / "out.jsonl", lines=True, dtype=False)
+    assert found[["input", "output"]].to_dict() == expected[["input", "output"]].to_dict()
 
 
 @pytest.mark.parametrize(

@@ -10,23 +10,39 @@ import pytest
 
 import twinlens
 from twinlens import read_table
-from twinlens.cli.parser import COMMANDS, parse
+from twinlens.cli import COMMANDS
+from twinlens.cli.options import command_for, positions
 
 PROMPTS = ["one two 1889 three", "=four"]
 TEXTS = [f"sentence {number} is about {number**3} things" for number in range(12)]
-FILES_AND_CHATS = {"input_file", "outputs", "lens_file", "chat", "system", "assistant"}
+# Every command loads, reads and saves as it needs to.
+PLUMBING = {"load", "read_metadata", "read_table", "save_table"}
 
 
 def assert_saved(expected, path="out.parquet"):
     pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False)
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("plot", "show")])
-def test_every_argument_of_the_library_is_an_option(name):
-    arguments = set(inspect.signature(getattr(twinlens, COMMANDS[name].function)).parameters)
-    options = set(COMMANDS[name].options.split()) - FILES_AND_CHATS
-    assert arguments - options <= {"model", "prompts", "inputs", "table", "decoding"}
-    assert "decoding" in arguments or options <= arguments
+def test_every_call_of_the_library_has_its_command():
+    calls = {name for name in twinlens.__all__ if inspect.isfunction(getattr(twinlens, name))}
+    assert calls - PLUMBING == {call for call, _ in COMMANDS.values()}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_has_its_help(command, name, capsys):
+    command(name, "--help")
+    assert "--output" in capsys.readouterr().out
+    options = inspect.signature(command_for(getattr(twinlens, COMMANDS[name][0]))).parameters
+    assert [key for key, one in options.items() if not one.annotation.__metadata__[0].help] == []
+
+
+@pytest.mark.parametrize(
+    "words", ["ffn m a --targt x", "ffn m a -k 2.6", "decoder m a --layers 0-99999999999", "fn"]
+)
+def test_a_mistyped_option_is_named(command, words, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command(*words.split())
+    assert capsys.readouterr().err.startswith("twinlens: ")
 
 
 @pytest.mark.parametrize(
@@ -38,9 +54,9 @@ def test_every_argument_of_the_library_is_an_option(name):
             "ffn_lens",
             {"targets": "x", "contrast": "y", "centre": True},
         ),
-        ("ffn --positions 1,-1", "ffn_lens", {"positions": [1, -1]}),
+        ("ffn --positions -1,1", "ffn_lens", {"positions": [-1, 1]}),
         ("logit --positions all --top 2", "logit_lens", {"positions": "all", "top": 2}),
-        ("logit-lens --positions o", "logit_lens", {"positions": "o"}),
+        ("logit --positions o", "logit_lens", {"positions": "o"}),
         ("chain --layer 2 --depth 1 --edges 2", "ffn_chain", {"layer": 2, "depth": 1, "edges": 2}),
     ],
 )
@@ -50,7 +66,7 @@ def test_lenses_on_a_decoder(command, llama, words, call, options):
 
 
 def test_digits_in_quotes_are_text():
-    assert parse(["ffn", "m", "--positions", '"1889"'])[1]["positions"] == "1889"
+    assert positions('"1889"') == "1889"
 
 
 def test_the_ffn_lens_on_an_encoder_decoder(command, t5):
@@ -75,7 +91,8 @@ def test_a_saved_table_is_ablated_with_its_own_prompts(command, llama, saved):
     table = twinlens.ffn_lens(llama, PROMPTS, k=3).query("item == 1")
     twinlens.save_table(table, saved)
     command("ablate", llama, "--units", saved, "--layers", "1-2", "--output", "out.parquet")
-    assert_saved(twinlens.ablate(llama, PROMPTS, table.query("layer > 0")))
+    expected = twinlens.ablate(llama, PROMPTS[1], table.query("layer > 0").assign(item=0))
+    assert_saved(expected.assign(item=1))
 
 
 def test_tune_decode_score_and_draw(command, t5, capsys):
@@ -114,6 +131,33 @@ def test_the_output_carries_the_inputs_columns(command, llama, output):
     assert carried.to_numpy().T.tolist() == list(rows.values())
 
 
+def test_inputs_and_references_are_paired_by_line_number(command, t5):
+    Path("en.txt").write_text("one\n\nthree\nfour\n\n")
+    Path("de.txt").write_text("eins\nzwei\n\nvier\n")
+    decode = ["decoder", t5, "--input", "en.txt", "--max-new-tokens", 2, "--output", "out.csv"]
+    command(*decode, "--references", "de.txt")
+    pairs = read_table("out.csv").query("layer == 0")[["input", "reference"]].fillna("")
+    assert pairs.to_numpy().tolist() == [["one", "eins"], ["three", ""], ["four", "vier"]]
+
+    command(*decode)
+    command("score", "out.csv", "--references", "de.txt", "--metric", "cer", "--output", "s.csv")
+    with pytest.warns(twinlens.TwinlensWarning, match="no reference"):
+        assert_saved(twinlens.score(read_table("out.csv"), ["eins", None, "vier"], "cer"), "s.csv")
+    Path("de.txt").write_text("eins\ndrei\nvier\n")
+    with pytest.raises(SystemExit, match="3 lines, and the last input is on line 4"):
+        command(*decode, "--references", "de.txt")
+
+
+def test_typed_references_count_throughout_and_a_users_column_is_never_ours(command, t5):
+    Path("in.csv").write_text("question,Reference,references,probability\none,a,b,0.5\n")
+    read = ["--input", "in.csv", "--columns", "text=question", "--max-new-tokens", 2]
+    command("decoder", t5, *read, "--references", '["x", "y"]', "--output", "out.csv")
+    row = read_table("out.csv").iloc[0]
+    assert (row["input"], row["reference"]) == ("one", ["x", "y"])
+    theirs = row[["input_Reference", "input_references", "input_probability"]]
+    assert theirs.tolist() == ["a", "b", "0.5"]
+
+
 def test_a_column_with_no_effect_is_one_line_of_warning(command, t5, capsys):
     Path("in.csv").write_text("text,target\nsay a.wav,x\n")
     command("decoder", t5, "--input", "in.csv", "--max-new-tokens", 1)
@@ -140,12 +184,12 @@ def test_a_column_with_no_effect_is_one_line_of_warning(command, t5, capsys):
         ("ablate m --units in.csv --output in.csv", "would overwrite"),
         ("show in.csv --output in.csv", "would overwrite"),
         ("plot in.csv", "Name the figure"),
-        ("ablate m --units in.csv", "is no FFN Lens table"),
+        ("ablate m --units in.csv", "names no units"),
         ("decoder m a --references missing.txt", "Cannot read missing.txt"),
         ("decoder m a --num-beams 1000000", "num_beams may be at most 256"),
         ("ffn m a --memory-gb inf", "memory_gb must be above zero and finite"),
         ("ffn m caf\udce9", "Input 0 is not valid Unicode"),
-        ("ffn m a --target caf\udce9", "targets is not valid Unicode"),
+        ("ffn m a --target caf\udce9", "targets.* is not valid Unicode"),
         ("ffn m a --reading erase", "Did you mean 'erasure'"),
         pytest.param(f"ffn m {'a' * 40_000} --output a.xlsx", "An Excel cell holds", id="long"),
     ],
@@ -161,17 +205,10 @@ def test_a_fault_is_named_and_no_file_is_touched(command, words, message):
     assert [path.read_text() for path in files] == ["path\na.wav\n"] * 4
 
 
-@pytest.mark.parametrize(
-    ("words", "absent"),
-    [
-        ("ffn --help", "pandas"),
-        ("decoder m a --layers 0-99999999999", "pandas"),
-        ("ffn m a --top 0", "torch"),
-    ],
-)
-def test_nothing_heavy_is_imported_before_arguments_are_checked(words, absent):
+@pytest.mark.parametrize(("words", "absent"), [("--help", "pandas"), ("score --help", "torch")])
+def test_a_command_imports_no_more_than_its_call(words, absent):
     command = [sys.executable, "-X", "importtime", "-m", "twinlens", *words.split()]
-    log = subprocess.run(command, capture_output=True, text=True).stderr
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "twinlens.cli.parser" in imported
+    assert "twinlens.cli.options" in imported
     assert not imported & {absent, "matplotlib", "transformers", "snakemake"}

@@ -1,5 +1,76 @@
-"""The `twinlens` command."""
+"""The `twinlens` command. Each of its commands is a call of the library, with the same options."""
 
-from twinlens.cli.entry import main
+import io
+import os
+import sys
+from collections.abc import Sequence
 
-__all__ = ["main"]
+from cyclopts import App, CycloptsError
+
+import twinlens
+from twinlens.cli.options import command_for
+from twinlens.errors import TwinlensError, plain_warnings
+from twinlens.pipeline.launch import run_workflow
+
+# Each command's call, and what `twinlens --help` says of it without importing that call.
+COMMANDS = {
+    "ffn": ("ffn_lens", "The FFN Lens: what each layer's most useful units read"),
+    "logit": ("logit_lens", "What the model would predict after each layer"),
+    "chain": ("ffn_chain", "Trace a layer's critical units back to what built their input"),
+    "ablate": ("ablate", "Zero the units of a saved table, beside controls"),
+    "decoder": ("decoder_lens", "The DecoderLens: decode from each layer of an encoder"),
+    "tune": ("tune", "Fit a tuned DecoderLens on unlabelled inputs"),
+    "score": ("score", "Score each layer of a saved DecoderLens table"),
+    "early-exit": ("early_exit", "Score each layer, beside the work that stopping there saves"),
+    "emergence": ("emergence", "Find the layer at which each output settles"),
+    "plot": ("plot", "Draw saved tables as a figure"),
+    "show": ("show", "Print saved tables, or write them as a page or in another format"),
+}
+# These hand their options to Snakemake.
+WORKFLOW_COMMANDS = {
+    "run": "Run the studies, with Snakemake's options, such as --cores 2",
+    "doctor": "Say what would fail in a run with the same options",
+}
+MISTYPED, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # as shells report them
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command in `arguments`, by default those of this process."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a token's letters
+    try:
+        with plain_warnings(said=set()):
+            _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+    except TwinlensError as error:
+        sys.exit(f"twinlens: {error}")
+    except CycloptsError as error:
+        print(f"twinlens: {error}", file=sys.stderr)
+        sys.exit(MISTYPED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        sys.exit(BROKEN_PIPE)
+
+
+def _dispatch(word: str = "--help", *rest: str) -> None:
+    if word == "run":
+        run_workflow(list(rest))
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if word == "doctor":
+        from twinlens.pipeline.doctor import doctor  # it imports Snakemake
+
+        sys.exit(doctor(list(rest)))
+
+    chosen = word.replace("_", "-")
+    app = App("twinlens", twinlens.__doc__, version=twinlens.__version__, help_format="plaintext")
+    for name, (call, summary) in COMMANDS.items():
+        # Only the chosen call is imported, since most of them bring torch with them.
+        command = command_for(getattr(twinlens, call)) if name == chosen else None
+        app.command(App(name, summary, default_command=command, version_flags=[]))
+    for name, summary in WORKFLOW_COMMANDS.items():
+        app.command(App(name, summary))
+    words = [chosen if chosen in COMMANDS else word, *rest]
+    run, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    run(*given.args, **given.kwargs)

@@ -1,10 +1,76 @@
-"""Every option of the command line, once. Each has the name of the library's argument."""
+"""A command's options, from the signature and the docstring of its call."""
 
-import argparse
+import inspect
 import re
-from typing import Any
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from typing import Annotated, Any, get_args, get_origin, get_type_hints, is_typeddict
 
+import cyclopts
+import docstring_parser
+
+import twinlens
 from twinlens.limits import HIGHEST
+
+MODELS = ("model", "other")
+INPUTS = ("prompts", "inputs", "texts")
+FOR_EACH_INPUT = ("targets", "contrast", "source_words", "references", "versus", "blank")
+SHORTER = {"targets": "--target", "source_words": "--source-word", "k": "-k"}
+
+# Options that the calls lack, each with its type and its help.
+OUTPUT_OPTIONS = {
+    "output": (
+        list[str],
+        "A table (.csv, .tsv, .json, .jsonl, .parquet, .xlsx), a page (.html) or a figure (.png, "
+        ".pdf, .svg). Repeat it for several. For tune, the lens.",
+    ),
+}
+INPUT_OPTIONS = {
+    "input": (str, "A .txt with one input a line, or a table with a text or path column."),
+    "columns": (list[str], "The headers in that table, such as text=question,target=answer."),
+    "chat": (bool, "Send each prompt as a user's message, in the chat template."),
+    "system": (str, "A system message. It implies --chat."),
+    "assistant": (str, "How the model's reply begins. It implies --chat."),
+}
+# Help for what is typed otherwise than in Python.
+HELP = {
+    "model": "A hub id or a folder.",
+    "table": "As saved with --output.",
+    "units": "A saved table, which knows its prompts, or layer:unit pairs such as 9:12,10:7.",
+    "layers": "Such as 0,4-6. With --units, the rows to use. By default all.",
+    "references": "The right output: once for each input, or a .txt or table that holds them all.",
+}
+
+
+def command_for(call: Callable[..., Any]) -> Callable[..., None]:
+    """A function for cyclopts: the models, the inputs or saved tables, and then options."""
+    arguments, helps = _arguments(call), _helps(call) | HELP
+    first = next(iter(arguments))
+    models = [name for name in MODELS if name in arguments and first == "model"]
+    given = next(name for name in arguments if name in (*INPUTS, "table"))
+    parameters = [_parameter(name, Parameter.POSITIONAL_ONLY, str, helps) for name in models]
+    parameters.append(_parameter(given, Parameter.VAR_POSITIONAL, str, helps))
+
+    added = OUTPUT_OPTIONS | (INPUT_OPTIONS if models else {})
+    if "units" in arguments:
+        added["layers"] = (str, helps["layers"])
+    helps |= {name: text for name, (_, text) in added.items()}
+    options = {name: (hint, None) for name, (hint, _) in added.items()}
+    options |= {name: pair for name, pair in arguments.items() if name not in (*MODELS, *INPUTS)}
+    options.pop("table", None)
+    for name, (hint, default) in options.items():
+        parameter = _parameter(name, Parameter.KEYWORD_ONLY, _typed_as(name, hint), helps)
+        parameters.append(parameter.replace(default=default))
+
+    def command(*words: str, **typed: Any) -> None:
+        from twinlens.cli.running import run  # `twinlens --help` needs no pandas
+
+        named = dict(zip(models, words, strict=False))
+        run(call, list(words[len(models) :]), given, named | typed)
+
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def layer_list(text: str) -> list[int]:
@@ -12,11 +78,9 @@ def layer_list(text: str) -> list[int]:
     layers: list[int] = []
     for span in text.split(","):
         ends = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", span)
-        if not ends or int(ends[2] or ends[1]) < int(ends[1]):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a list like 0,4-6")
-        first, last = int(ends[1]), int(ends[2] or ends[1])
-        if last > HIGHEST["layers"]:
-            raise argparse.ArgumentTypeError(f"a layer may be at most {HIGHEST['layers']:,}")
+        first, last = (int(ends[1]), int(ends[2] or ends[1])) if ends else (1, 0)
+        if not first <= last <= HIGHEST["layers"]:
+            raise ValueError(f"Give a list like 0,4-6, of layers up to {HIGHEST['layers']:,}.")
         layers += range(first, last + 1)
     return layers
 
@@ -28,115 +92,58 @@ def positions(text: str) -> str | list[int]:
     return text[1:-1] if re.fullmatch(r'"[-\d,]+"', text) else text
 
 
-def _option(*flags: str, help: str, **settings: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
-    return flags, {"help": help, **settings}
+def _arguments(call: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
+    """Each argument's type and default, with those that `**options: Unpack[...]` stands for."""
+    hints, found = get_type_hints(call), {}
+    for name, argument in inspect.signature(call).parameters.items():
+        if argument.kind is Parameter.VAR_KEYWORD:
+            unpacked = get_type_hints(get_args(hints[name])[0])
+            found |= {key: (hint, None) for key, hint in unpacked.items()}
+        else:
+            found[name] = (hints[name], argument.default)
+    return found
 
 
-def _whole(*flags: str, help: str) -> tuple[tuple[str, ...], dict[str, Any]]:
-    return _option(*flags, help=help, type=int, metavar="N")
+def _helps(call: Callable[..., Any]) -> dict[str, str]:
+    """What the docstrings say of each argument. Calls on a table take those of `score`."""
+    hints = get_type_hints(call)
+    sources: list[Any] = [twinlens.score] if "metric" in hints else []
+    for options in (
+        part for hint in hints.values() for part in get_args(hint) if is_typeddict(part)
+    ):
+        # Before Python 3.12, a TypedDict forgets its bases. Its module has imported them.
+        sources += filter(is_typeddict, vars(inspect.getmodule(options)).values())
+    return {
+        name.strip(): " ".join((entry.description or "").replace("`", "").split())
+        for source in (*sources, call)
+        for entry in docstring_parser.parse(source.__doc__ or "").params
+        for name in entry.arg_name.split(",")
+    }
 
 
-def _switch(*flags: str, help: str) -> tuple[tuple[str, ...], dict[str, Any]]:
-    return _option(*flags, help=help, action="store_true")
+def _typed_as(name: str, hint: Any) -> Any:
+    """The one of an argument's types that can be typed. A list is an option that is repeated."""
+    members = get_args(hint) if get_origin(hint) is not list else ()
+    takes_texts = str in members and Sequence in map(get_origin, members)
+    if name == "positions":
+        return str
+    if takes_texts or hint == list[str] or name in (*FOR_EACH_INPUT, "others"):
+        return list[str]
+    kinds = {hint, *members}
+    return next((kind for kind in (str, bool, float, int) if kind in kinds), str)
 
 
-def _repeated(*flags: str, help: str, of: str = "TEXT") -> tuple[tuple[str, ...], dict[str, Any]]:
-    return _option(*flags, help=help, action="append", metavar=of)
-
-
-OPTIONS = {
-    # What is read and written
-    "input_file": _option(
-        "--input",
-        metavar="FILE",
-        help="a .txt with one input a line, or a table with a text or path column",
-    ),
-    "outputs": _repeated(
-        "--output",
-        of="FILE",
-        help="a table (.csv, .tsv, .json, .jsonl, .parquet, .xlsx), a page (.html) or a figure "
-        "(.png, .pdf, .svg); may be repeated",
-    ),
-    "lens_file": _option(
-        "--output", metavar="FILE", required=True, help="the tuned lens, as safetensors"
-    ),
-    "chat": _switch("--chat", help="send each prompt as a user's message, in the chat template"),
-    "system": _option("--system", metavar="TEXT", help="a system message; implies --chat"),
-    "assistant": _option(
-        "--assistant", metavar="TEXT", help="how the model's reply begins; implies --chat"
-    ),
-    # The FFN Lens and its kin
-    "targets": _repeated(
-        "--target",
-        "--targets",
-        help="the text to explain, if not the model's own; once, or for each",
-    ),
-    "contrast": _repeated("--contrast", help="explain the target rather than this text"),
-    "reading": _option("--reading", help="span (default), erasure or weighted"),
-    "centre": _option(
-        "--centre",
-        action=argparse.BooleanOptionalAction,
-        help="take out the vocabulary's mean logit (default: with all but span)",
-    ),
-    "positions": _option(
-        "--positions",
-        type=positions,
-        help="token indices such as 2,-1, a part of the prompt (its last token), or all",
-    ),
-    "source_words": _repeated(
-        "--source-word",
-        "--source-words",
-        of="WORD",
-        help="the English word in question; adds stages",
-    ),
-    "lexicon": _option("--lexicon", help="for stages: packaged (default), official, or a mirror"),
-    "k": _whole("-k", "--k", help="critical units in each layer (default: 1%% of the width)"),
-    "keys": _option("--keys", help="gate (default), up, both or raw"),
-    "top": _whole("--top", help="tokens to read from each layer (default: 5)"),
-    "min_votes": _whole("--min-votes", help="votes that a stage needs (default: 1)"),
-    "encoder_layer": _whole(
-        "--encoder-layer", help="of an encoder-decoder: the layer that its decoder reads"
-    ),
-    "units": _option(
-        "--units", metavar="TABLE", required=True, help="a table that `twinlens ffn` saved"
-    ),
-    "seed": _whole("--seed", help="for what is drawn at random (default: 0)"),
-    "layer": _whole("--layer", help="where to start (default: the layer that adds most)"),
-    "depth": _whole("--depth", help="steps to trace back (default: 2)"),
-    "edges": _whole("--edges", help="sources of each kind to name at each step (default: 5)"),
-    # The DecoderLens
-    "layers": _option("--layers", type=layer_list, help="such as 0,4-6 (default: all)"),
-    "max_new_tokens": _whole("--max-new-tokens", help="the cap on each output (default: 64)"),
-    "language": _option(
-        "--language",
-        help="the language spoken (default: the model's own, or en); in score, the references'",
-    ),
-    "task": _option("--task", help="transcribe (default) or translate"),
-    "source_language": _option("--source-language", help="for models with language tags, as NLLB"),
-    "target_language": _option("--target-language", help="likewise"),
-    "num_beams": _whole("--num-beams", help="above 1, beam search"),
-    "save_states": _option(
-        "--save-states", metavar="FILE", help="write the encoder's states to Parquet"
-    ),
-    "tuned": _option("--tuned", metavar="FILE", help="a lens that `twinlens tune` saved"),
-    "sublayers": _option(
-        "--sublayers",
-        action=argparse.BooleanOptionalAction,
-        help="also the sites after each attention block (default: only in tune)",
-    ),
-    "references": _repeated(
-        "--references",
-        "--reference",
-        of="TEXT_OR_FILE",
-        help="the right output of each input, or a .txt or table that holds them all",
-    ),
-    "metric": _option("--metric", help="chrf (default), bleu, wer, cer, exact or contains"),
-    "by": _repeated("--by", of="COLUMN", help="score this column's groups apart"),
-    # Where the model runs
-    "device": _option("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)"),
-    "dtype": _option("--dtype", help="float32, bfloat16 or float16"),
-    "batch_size": _whole("--batch-size", help="inputs at a time (default: as many as fit)"),
-    "memory_gb": _option("--memory-gb", type=float, help="the memory that a batch may take"),
-    "revision": _option("--revision", help="a branch, tag or commit on the hub"),
-    "allow_pickle": _switch("--allow-pickle", help="load weights that are not safetensors"),
-}
+def _parameter(name: str, kind: Any, typed_as: Any, helps: dict[str, str]) -> Parameter:
+    # cyclopts itself would round 2.6 to a whole number.
+    convert = {"layers": layer_list, "positions": positions}.get(name, typed_as is int and int)
+    settings = cyclopts.Parameter(
+        alias=SHORTER.get(name),
+        help=helps.get(name, ""),
+        converter=(lambda _, tokens: convert(tokens[0].value)) if convert else None,
+        negative_iterable=(),
+        json_list=False,
+        allow_leading_hyphen=name == "positions",
+    )
+    return Parameter(
+        name, kind, annotation=Annotated[str if name == "layers" else typed_as, settings]
+    )

@@ -1,0 +1,240 @@
+"""What a command does: read its files, call the library, save and print."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os.path import isfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import twinlens
+from twinlens.cli.options import FOR_EACH_INPUT, INPUT_OPTIONS
+from twinlens.errors import TwinlensError
+from twinlens.files import FIGURE_FORMATS, atomic, check_outputs
+from twinlens.tables.cells import as_answers, as_list, as_prompt
+from twinlens.tables.description import joined
+from twinlens.tables.inputs import Inputs, as_inputs, read_inputs
+from twinlens.tables.kinds import OWN_COLUMNS
+from twinlens.tables.reading import read_columns, users_columns
+from twinlens.tables.storing import EXPORT_FORMATS, read_table, save_table, sidecar_of
+from twinlens.tables.texts import all_lines
+
+FORMATS = (*EXPORT_FORMATS, ".html", *FIGURE_FORMATS)
+LINE = "input_line"  # the column of each input's line in its .txt, where that has blank ones
+
+
+def run(call: Callable[..., Any], words: list[str], role: str, options: dict[str, Any]) -> None:
+    """Run a call with the options that were typed. `words` are for its argument named `role`."""
+    outputs = options.pop("output", [])
+    written = _written_files(call.__name__, outputs, options.get("save_states"))
+    read = [value for name, value in options.items() if name != "save_states"]
+    check_outputs(written, pd.Series([*words, *read], dtype=object).explode())
+    if role == "table":
+        tables = _on_tables(call, words, options)
+    else:
+        tables = [_on_model(call, words, role, options, written)]
+    if call.__name__ == "tune":
+        tables[0].save(outputs[0])
+        print(f"Wrote the lens to {outputs[0]}")
+        return
+    # Tables come first, so that a fault in a figure loses no result.
+    for path in sorted(outputs, key=lambda path: _suffix(path) not in EXPORT_FORMATS):
+        _save(tables, path)
+    if call.__name__ in ("plot", "show") and outputs:
+        print(f"Wrote {' and '.join(outputs)}")
+        return
+    from twinlens.views.terminal import print_layers  # a refusal need not wait for this
+
+    print_layers(joined(tables), saved_to=" and ".join(outputs))
+
+
+def _written_files(call: str, outputs: list[str], save_states: str | None) -> dict[str, Any]:
+    """Every file that the command will write, under its name in messages."""
+    if call == "plot" and not outputs:
+        raise TwinlensError("Name the figure with --output, such as layers.png or layers.pdf.")
+    if call == "tune" and len(outputs) != 1:
+        raise TwinlensError("Name the lens with one --output, such as lens.safetensors.")
+    written: dict[str, Any] = {"--save-states": save_states}
+    for number, path in enumerate(outputs, 1):
+        if call != "tune" and _suffix(path) not in FORMATS:
+            raise TwinlensError(f"Cannot write {path}. Use one of {', '.join(FORMATS)}.")
+        name = "--output" if len(outputs) == 1 else f"--output {number}"
+        written |= {name: path, f"The description of {name}": sidecar_of(path)}
+    return written
+
+
+def _on_tables(call: Callable[..., Any], paths: list[str], options: dict[str, Any]) -> list[Any]:
+    if not paths:
+        raise TwinlensError("Name a table that was saved with --output.")
+    tables = [read_table(path) for path in paths]
+    if call.__name__ in ("plot", "show"):
+        return tables
+    typed = options.pop("references", None)
+    return [call(table, typed and _references_of(table, typed), **options) for table in tables]
+
+
+def _references_of(table: pd.DataFrame, typed: list[str]) -> Any:
+    """By item, since a saved table may hold only some of its inputs."""
+    if not _names_file(typed):
+        return list(map(as_answers, typed))
+    if LINE not in table or _suffix(typed[0]) in EXPORT_FORMATS:
+        return _read_answers(typed[0])
+    lines = table.drop_duplicates("item").set_index("item")[LINE]
+    return dict(zip(lines.index, _by_line(typed[0], lines.tolist(), whole=False), strict=True))
+
+
+def _on_model(
+    call: Callable[..., Any],
+    words: list[str],
+    role: str,
+    options: dict[str, Any],
+    written: dict[str, Any],
+) -> Any:
+    source = {name: options.pop(name) for name in INPUT_OPTIONS if name in options}
+    arguments = inspect.signature(call).parameters
+    if "units" in arguments and "units" in options:
+        options["units"] = _units(options["units"], options.pop("layers", None))
+    elif "units" in arguments and "layers" in options:
+        raise TwinlensError("--layers picks rows of --units, so give that too.")
+    if not words and not source and arguments[role].default is None:
+        return call(**options)
+    items = None
+    if not words and not source and isinstance(units := options.get("units"), pd.DataFrame):
+        inputs, options["units"], items = _own_prompts(units)
+    else:
+        inputs = _inputs(words, source)
+    check_outputs(written, inputs.files())
+    if any(_suffix(path) == ".xlsx" for path in written.values() if path):
+        from twinlens.tables.workbooks import check_fits  # it will hold the inputs too
+
+        check_fits(pd.DataFrame({"input": inputs.items}) if inputs.rows is None else inputs.rows)
+
+    for name, typed in options.items():
+        if name in FOR_EACH_INPUT:
+            may_be_file = "references" in arguments and _names_file(typed)
+            options[name] = (
+                _from_file(typed[0], inputs) if may_be_file else _each(name, typed, inputs)
+            )
+        elif name in ("language", "task") and isinstance(typed, list) and len(typed) == 1:
+            options[name] = typed[0]
+    result = call(**options, **{role: inputs})
+    if not isinstance(result, pd.DataFrame) or "item" not in result:
+        return result
+    if items is not None:
+        result["item"] = items[result["item"]]
+        result.attrs.pop("inputs", None)  # by the numbers that the call saw
+    return _with_input_columns(result, inputs)
+
+
+def _inputs(words: list[str], source: dict[str, Any]) -> Inputs:
+    """The inputs that were typed, or else those in the file, as chats if that was asked for."""
+    if bool(words) == ("input" in source):
+        raise TwinlensError("Give inputs on the command line or with --input, but not both.")
+    pairs = [p for typed in source.get("columns", []) for p in re.split(r",\s*(?=\w+=)", typed)]
+    if pairs and (words or not all("=" in pair for pair in pairs)):
+        raise TwinlensError("--columns names the headers of --input, as in text=question.")
+    columns = dict(pair.split("=", 1) for pair in pairs)
+    inputs = as_inputs(words) if words else read_inputs(source["input"], columns)
+    if not source.get("chat") and not source.keys() & {"system", "assistant"}:
+        return inputs
+    system, reply = (
+        [{"role": role, "content": source[role]}] if role in source else []
+        for role in ("system", "assistant")
+    )
+    asked = [i if isinstance(i, list) else [{"role": "user", "content": i}] for i in inputs.items]
+    chats = as_inputs([[*system, *messages, *reply] for messages in asked])
+    return replace(inputs, items=chats.items)
+
+
+def _units(typed: str, layers: list[int] | None) -> pd.DataFrame | list[tuple[int, int]]:
+    if re.fullmatch(r"\d+:\d+(?:,\d+:\d+)*", typed) and layers is None:
+        return [(int(layer), int(unit)) for layer, unit in re.findall(r"(\d+):(\d+)", typed)]
+    units = read_table(typed)
+    if "layer" not in units:
+        raise TwinlensError(f"{typed} names no units: it has no column 'layer'.")
+    if absent := sorted(set(layers or ()) - set(units["layer"].dropna())):
+        raise TwinlensError(f"{typed} has no layer {absent[0]}.")
+    return units if layers is None else units[units["layer"].isin(layers)]
+
+
+def _own_prompts(units: pd.DataFrame) -> tuple[Inputs, pd.DataFrame, pd.Index]:
+    """A saved table's prompts, the table with its items counted from 0, and what they were."""
+    if not {"item", "input"} <= set(units) or units["input"].hasnans:
+        raise TwinlensError("--units does not hold its prompts. Give them too, or with --input.")
+    cells = units.groupby("item")["input"].first()
+    renumbered = units.assign(item=cells.index.get_indexer(units["item"]))
+    return as_inputs(list(map(as_prompt, cells))), renumbered, cells.index
+
+
+def _each(name: str, typed: list[str], inputs: Inputs) -> list[Any]:
+    """One value serves all inputs. A value may be a list, in JSON."""
+    values = list(map(as_list if name == "blank" else as_answers, typed))
+    return values * len(inputs) if len(values) == 1 else values
+
+
+def _names_file(typed: list[str]) -> bool:
+    is_file = isfile(typed[0]) or typed[0].lower().endswith((".txt", *EXPORT_FORMATS))  # noqa: PTH113
+    return len(typed) == 1 and is_file
+
+
+def _from_file(path: str, inputs: Inputs) -> list[Any]:
+    lines = _lines_of(inputs)
+    if lines is None or _suffix(path) in EXPORT_FORMATS:
+        return _read_answers(path)
+    return _by_line(path, lines, whole=True)
+
+
+def _read_answers(path: str) -> list[Any]:
+    """A table's rows or a text's lines, in order. A blank line leaves its input without one."""
+    if _suffix(path) in EXPORT_FORMATS:
+        cells = read_columns(path, ["reference|text"], lists=["reference"])["reference"]
+        return [texts[0] if len(texts) == 1 else texts for texts in cells]
+    lines = [line if line.strip() else None for line in all_lines(path)]
+    while lines[-1] is None:
+        lines.pop()
+    return lines
+
+
+def _by_line(path: str, numbers: Sequence[int], *, whole: bool) -> list[str | None]:
+    """The lines with those numbers, so that a blank line in either file makes no pair slip."""
+    lines, last = all_lines(path), max(numbers)
+    if len(lines) < last or (whole and "".join(lines[last:]).strip()):
+        raise TwinlensError(
+            f"{path} has {len(lines)} lines, and the last input is on line {last}. "
+            "They are paired by line number, blank lines included."
+        )
+    return [lines[number - 1] if lines[number - 1].strip() else None for number in numbers]
+
+
+def _lines_of(inputs: Inputs) -> list[int] | None:
+    is_text_file = inputs.file is not None and _suffix(inputs.file) == ".txt"
+    has_lines = is_text_file and inputs.rows is not None and list(inputs.rows) == ["text"]
+    return inputs.rows.index.tolist() if has_lines else None
+
+
+def _with_input_columns(table: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    """A table with the columns of the rows that its items came from."""
+    if inputs.rows is None:
+        return table
+    theirs = users_columns(inputs.rows, taken={*OWN_COLUMNS, *table, "references", LINE})
+    if (lines := _lines_of(inputs)) and lines[-1] > len(lines):
+        theirs[LINE] = lines
+    return table.assign(**theirs.iloc[table["item"]].set_axis(table.index))
+
+
+def _save(tables: list[pd.DataFrame], path: str) -> None:
+    drawn = tables if len(tables) > 1 else tables[0]
+    if _suffix(path) in EXPORT_FORMATS:
+        save_table(tables, path)
+    elif _suffix(path) in FIGURE_FORMATS:
+        with atomic(path) as scratch:
+            twinlens.plot(drawn).savefig(scratch, format=_suffix(path)[1:])
+    else:
+        twinlens.show(drawn).save(path)
+
+
+def _suffix(path: str | Path) -> str:
+    return Path(path).suffix.lower()
