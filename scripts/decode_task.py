@@ -1,16 +1,16 @@
-from twinlens.models.loading import load
+from twinlens import load
 from twinlens.pipeline.decoding import decode_shard, has_encoder
 from twinlens.pipeline.running import current_job
-from twinlens.studies.tasks.first_tokens import follow_first_tokens
-from twinlens.studies.tasks.lenses import decoder_options, lens_inputs
+from twinlens.studies.tasks.lenses import decoder_options, lens_inputs, written_answers
+from twinlens.studies.tasks.shards import INPUT, shard_of
 
 with current_job() as job:
-    items = job.shard()
+    params = job.params
+    items = shard_of(job.read("item_list"), INPUT, job.wildcards.shard, params.max_items)
     job.write_empty()
     if has_encoder(job):
-        options = decoder_options(items, **job.params.languages)
-        decode_shard(job, items, lens_inputs(items), **options)
+        decode_shard(job, items, lens_inputs(items), **decoder_options(items, **params.languages))
     elif len(items) and not job.wildcards.lens:
-        pair = load(job.model["folder"], **job.placement)
-        for name, table in follow_first_tokens(pair, items, job.config["memory_gb"]).items():
-            job.write(name, table, lens=table.attrs["lens"])
+        model = load(job.model["folder"], **job.loading)
+        answers = written_answers(model, items, params.chat, params.decoding["max_new_tokens"])
+        job.write("outputs", answers, lens="decoder_lens")

@@ -11,62 +11,78 @@ import twinlens
 
 QUESTIONS = [f"What comes after {number} in this list?" for number in (7, 3, 12, 5, 40, 1, 9, 22)]
 ANSWERS = ["8", "4", "13", "6", "41", "2", "10", "23"]
+TABLE = pd.DataFrame({"Question": QUESTIONS, "Answer": ANSWERS, "kind": ["a", "b"] * 4})
+TABLE = TABLE.assign(layer=range(10, 18), probability=7, wrong="0")
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
-    pairs = {"t5": tiny.encoder_decoder("t5/flan"), "bart": tiny.encoder_decoder("bart")}
-    pairs |= {"llama": tiny.decoder("llama"), "whisper": tiny.whisper()}
-    table = pd.DataFrame({"Question": QUESTIONS, "Answer": ANSWERS, "kind": ["a", "b"] * 4})
-    table.assign(layer=range(10, 18)).to_excel(folder / "quiz.xlsx", index=False)
+    pairs = {"t5": tiny.encoder_decoder("t5/flan"), "llama": tiny.decoder("llama")}
+    pairs["whisper"] = tiny.whisper()
+    TABLE.to_excel(folder / "quiz.xlsx", index=False)
     quiz = {"path": "quiz.xlsx", "prompt": "Q: {question} A:", "metric": "chrf", "group": "kind"}
     clips = {"path": str(world.SAMPLES / "speech/manifest.tsv"), "metric": "cer"}
     config = {
         "studies": ["tasks"],
         "figures": {"dpi": 40},
         "models": {name: {"id": tiny.save(pair, folder / name)} for name, pair in pairs.items()},
-        "tasks": {"models": ["t5", "bart", "llama"], "max_new_tokens": 4, "sublayers": True},
+        "tasks": {"models": ["t5", "llama"], "max_new_tokens": 4, "shards": 2, "sublayers": True},
     }
     config["tasks"]["files"] = {
-        "quiz": quiz | {"columns": {"reference": "answer"}},
+        "quiz": quiz | {"columns": {"reference": "answer", "contrast": "wrong"}},
         "clips": clips | {"columns": {"reference": "sentence"}, "models": ["whisper"]},
     }
-    world.run(folder, config)
-    return folder / "results/quick"
+    return folder, config
+
+
+@pytest.fixture(scope="module")
+def results(config):
+    world.run(*config)
+    return config[0] / "results/quick"
 
 
 def test_the_scores_are_those_of_a_notebook(results):
     prompts = [f"Q: {question} A:" for question in QUESTIONS]
     model = results.parents[1] / "t5"
-    table = twinlens.decoder_lens(model, prompts, max_new_tokens=4, sublayers=True)
+    pairs = {"references": ANSWERS, "contrast": "0"}
+    table = twinlens.decoder_lens(model, prompts, max_new_tokens=4, sublayers=True, **pairs)
     expected = twinlens.score(table, ANSWERS, "chrf")
     found = pd.read_parquet(results / "tasks/tables/scores.parquet").query("model == 't5'")
     assert found["value"].tolist() == pytest.approx(expected["score"].tolist())
     assert found["high"].tolist() == pytest.approx(expected["high"].tolist())
     saved = twinlens.read_table(results / "tasks/t5/quiz/scores.parquet")
     assert saved["output"].tolist() == table["output"].tolist()
-    pd.testing.assert_frame_equal(twinlens.score(saved), expected)
+    assert saved["lead"].tolist() == pytest.approx(table["lead"].tolist(), abs=1e-3)
+    assert twinlens.score(saved)["score"].tolist() == expected["score"].tolist()
 
 
 def test_rows_keep_their_order_and_columns_and_can_be_shown(results):
-    for name in ("t5/quiz/scores", "llama/quiz/scores", "llama/quiz/ffn_lens"):
+    for name in (
+        "t5/quiz/scores",
+        "llama/quiz/scores",
+        "llama/quiz/logit_lens",
+        "llama/quiz/ffn_lens",
+    ):
         table = twinlens.read_table(results / f"tasks/{name}.parquet")
         rows = table.drop_duplicates("item")
         assert rows["Question"].tolist() == QUESTIONS
         assert rows["layer_input"].tolist() == list(range(10, 18))
+        assert set(rows["probability_input"]) == {7}
         twinlens.show(table).save(results / "shown.html")
         assert QUESTIONS[-1] in (results / "shown.html").read_text()
 
 
-def test_each_model_gets_its_lenses_and_like_is_compared_with_like(results):
+def test_each_model_gets_its_lenses_and_all_are_scored_alike(results):
     tables = {path.stem: pd.read_parquet(path) for path in results.glob("tasks/tables/*.parquet")}
     measures = tables["scores"].groupby("model")["measure"].first().to_dict()
-    assert measures == {"t5": "chrF", "bart": "chrF", "llama": "first token", "whisper": "CER"}
+    assert measures == {"t5": "chrF", "llama": "chrF", "whisper": "CER"}
     assert set(tables["signals"].query("model == 'llama'")["lens"]) == {"logit lens", "FFN Lens"}
+    leads = tables["signals"].query("measure == 'lead'")
+    assert leads.groupby("model")["layer"].nunique().gt(1).to_dict() == {"llama": True, "t5": True}
     assert set(tables["groups"]["group"]) == {"a", "b"}
     assert tables["differences"][["model", "baseline"]].drop_duplicates().to_numpy().tolist() == [
-        ["bart", "t5"]
+        ["llama", "t5"]
     ]
 
 
@@ -77,3 +93,14 @@ def test_the_report_is_of_the_tasks_alone(results):
         data["source"] for data in json.loads((results / "provenance.json").read_text())["datasets"]
     ]
     assert sources == ["Your file manifest.tsv", "Your file quiz.xlsx"]
+
+
+def test_an_edit_repeats_only_what_it_touches(config, results):
+    def planned(table):
+        table.to_excel(config[0] / "quiz.xlsx", index=False)
+        jobs = world.jobs(world.run(*config, "--dry-run"))
+        return [jobs.get(f"{stage}_task", 0) for stage in ("decode", "weigh", "score")]
+
+    assert planned(TABLE.replace({"Answer": {"13": "thirteen"}})) == [0, 2, 2]  # one for each model
+    added = TABLE[:1].assign(Question="What comes first?")
+    assert planned(pd.concat([added, TABLE[::-1]])) == [2, 2, 2]

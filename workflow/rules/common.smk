@@ -111,9 +111,16 @@ def task_settings(*keys):
 
 
 def task_inputs(wildcards):
-    return tasks.tables(wildcards.dataset) | {
+    return or_exit(tasks.tables, wildcards.dataset) | {
         "clips": or_exit(tasks.clips, wildcards.dataset)
     }
+
+
+def task_rows(columns):
+    """In place of the table's date, so that an edit reruns only the shards that it touches."""
+    return lambda wildcards: tasks.shard_digest(
+        wildcards.dataset, wildcards.model, wildcards.get("shard", "1of1"), columns
+    )
 
 
 def task_scores(wildcards):

@@ -1,3 +1,5 @@
+from twinlens.studies.tasks import shards as task_shards
+
 tasks = plan.studies["tasks"]
 TASK = f"{RESULTS}/tasks/{{model}}/{{dataset}}"
 TASK_PAIRS = tasks.pairs()
@@ -17,10 +19,6 @@ rule read_task:
     params:
         code=plan.code("read_task"),
         reading=lambda wildcards: tasks.reading(wildcards.dataset),
-        group=lambda wildcards: tasks.files[wildcards.dataset].group,
-        item_count=settings.tasks.items,
-        fit_count=settings.tasks.fit_items if settings.tasks.tuned else 0,
-        seed=settings.seed,
     script:
         "../../scripts/read_task.py"
 
@@ -28,7 +26,7 @@ rule read_task:
 rule fit_task:
     input:
         model=MODEL,
-        fit_items=rules.read_task.output.fit_items,
+        fit_items=ancient(rules.read_task.output.fit_items),
     output:
         **fitted(TASK),
     log:
@@ -43,6 +41,7 @@ rule fit_task:
     params:
         **plan.placement_params(),
         code=plan.code("fit_task"),
+        rows=lambda wildcards: task_shards.digest(tasks.items(wildcards.dataset)[1]),
         languages=task_settings("source_language"),
         sublayers=settings.tasks.sublayers,
     script:
@@ -52,11 +51,10 @@ rule fit_task:
 rule decode_task:
     input:
         model=MODEL,
-        item_list=rules.read_task.output.item_list,
+        item_list=ancient(rules.read_task.output.item_list),
         tuned=if_tuned(rules.fit_task.output.lens),
     output:
         **decoded(TASK),
-        ffn=f"{TASK}/{{lens}}ffn-{{shard}}.parquet",
     log:
         plan.log("decode_task/{lens}{model}-{dataset}-{shard}"),
     benchmark:
@@ -69,6 +67,8 @@ rule decode_task:
     params:
         **plan.model_params(),
         code=plan.code("decode_task"),
+        rows=task_rows(task_shards.INPUT),
+        chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
         decoding=settings.tasks.pick("max_new_tokens", "num_beams", "sublayers"),
         languages=task_settings(
             "language", "task", "source_language", "target_language"
@@ -77,14 +77,48 @@ rule decode_task:
         "../../scripts/decode_task.py"
 
 
+# How likely each reference is. It is a job apart, so that editing a reference decodes nothing.
+rule weigh_task:
+    input:
+        model=MODEL,
+        item_list=ancient(rules.read_task.output.item_list),
+        tuned=if_tuned(rules.fit_task.output.lens),
+    output:
+        outputs=f"{TASK}/{{lens}}references-{{shard}}.parquet",
+        ffn=f"{TASK}/{{lens}}ffn-{{shard}}.parquet",
+    log:
+        plan.log("weigh_task/{lens}{model}-{dataset}-{shard}"),
+    benchmark:
+        plan.benchmark("weigh_task/{lens}{model}-{dataset}-{shard}")
+    conda:
+        plan.env("model")
+    threads: settings.threads
+    resources:
+        **plan.model_resources(),
+    params:
+        **plan.model_params(),
+        code=plan.code("weigh_task"),
+        rows=task_rows(task_shards.ANSWER),
+        chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
+        decoding={"max_new_tokens": 1, "sublayers": settings.tasks.sublayers},
+        languages=task_settings(
+            "language", "task", "source_language", "target_language"
+        ),
+    script:
+        "../../scripts/weigh_task.py"
+
+
 rule score_task:
     input:
         model=MODEL,
         item_list=rules.read_task.output.item_list,
         outputs=shards_of(rules.decode_task.output.outputs, "tasks"),
-        ffn=shards_of(rules.decode_task.output.ffn, "tasks"),
+        weighed=shards_of(rules.weigh_task.output.outputs, "tasks"),
+        ffn=shards_of(rules.weigh_task.output.ffn, "tasks"),
+        metric=lambda wildcards: tasks.metric_files(wildcards.dataset),
     output:
         scores=[f"{TASK}/{{lens}}scores.{form}" for form in ("parquet", "csv")],
+        logits=f"{TASK}/{{lens}}logit_lens.parquet",
         ffn=f"{TASK}/{{lens}}ffn_lens.parquet",
     log:
         plan.log("score_task/{lens}{model}-{dataset}"),
@@ -93,6 +127,7 @@ rule score_task:
         plan.env("analysis")
     params:
         code=plan.code("score_task"),
+        max_items=plan.model_params()["max_items"],
         scoring=task_settings("metric", "right", "language", "task", "target_language"),
     script:
         "../../scripts/score_task.py"
@@ -101,12 +136,15 @@ rule score_task:
 rule summarise_tasks:
     input:
         scores=task_scores,
+        logits=for_each(rules.score_task.output.logits, TASK_PAIRS),
         ffn=for_each(rules.score_task.output.ffn, TASK_PAIRS),
         fits=for_each(
             rules.fit_task.output.fit, TASK_PAIRS if settings.tasks.tuned else []
         ),
     output:
-        **plan.tables("tasks", "scores", "groups", "differences", "signals", "fits"),
+        **plan.tables(
+            "tasks", "answers", "scores", "groups", "differences", "signals", "fits"
+        ),
         **plan.depth_tables("tasks"),
     log:
         plan.log("summarise_tasks"),

@@ -20,7 +20,7 @@ from twinlens.errors import TwinlensError, suggest
 from twinlens.metrics import overlap
 from twinlens.text.languages import has_spaces, language_by_script
 
-EXACT, CONTAINS, WER, CER, COMET = "exact match", "contains", "WER", "CER", "COMET"
+EXACT, CONTAINS, F1, WER, CER, COMET = "exact match", "contains", "F1", "WER", "CER", "COMET"
 COMET_MODEL = "Unbabel/wmt22-comet-da"
 SHORT_ANSWER = 3  # terms
 
@@ -116,8 +116,8 @@ def comet_python() -> Path:
     """COMET needs older libraries than ours, so it runs in the Python that it is installed in."""
     if not (program := shutil.which("comet-score")):
         raise TwinlensError(
-            "COMET needs an environment of its own, with its comet-score on the PATH. "
-            "Run `pipx install --python 3.11 --preinstall 'setuptools<81' unbabel-comet`."
+            "COMET needs an environment of its own, such as envs/comet.yaml. Install "
+            "unbabel-comet there, and add that environment's bin folder to the end of the PATH."
         )
     return Path(program).resolve().with_name("python")
 
@@ -186,6 +186,8 @@ def _comet(cases: list[Case], model: str = COMET_MODEL) -> list[tuple[float, int
 
     if not all(case.prompt for case in cases):
         raise TwinlensError("COMET reads the source too. Give the table a column 'source'.")
+    if Path(model).is_dir() and not Path(model, "hparams.yaml").exists():
+        raise TwinlensError(f"{model} is no COMET model's folder: it has no hparams.yaml.")
     command = [comet_python(), "-I", Path(__file__).with_name("comet.py")]
     command.append(Path(str(describe_comet(model)["folder"])))
     triples = [(case.prompt, case.output, text) for case in cases for text in case.references]
@@ -201,7 +203,7 @@ METRICS = {
     for metric in (
         Metric(EXACT, _best(overlap.equals), 1),
         Metric(CONTAINS, _contains, 1),
-        Metric("F1", _best(overlap.token_f1), 0.6),
+        Metric(F1, _best(overlap.token_f1), 0.6),
         Metric("chrF", _chrf, 50, partial(overlap.corpus_scores, CHRF())),
         Metric("BLEU", _bleu, 30, partial(overlap.corpus_scores, BLEU())),
         Metric(WER, _edits, 0.1),

@@ -1,4 +1,4 @@
-"""Each task's scores by layer: by model, by group, and as differences between models."""
+"""The models' own scores side by side, and then each task by layer."""
 
 from functools import partial
 
@@ -7,46 +7,72 @@ from matplotlib.axes import Axes
 
 from twinlens.studies.depth_figures import draw_depth
 from twinlens.tables.kinds import at_depth
-from twinlens.views.panels import facets, lines
+from twinlens.views.panels import dots, facets, lines
 from twinlens.views.saving import Figures, Tables
+from twinlens.views.theme import colour
 
 COLOURS: dict[str, int] = {}
 MOST_LINES = 10  # groups in a panel. The table has them all.
 SIGNALS = {
-    "reference_logprob": "log-probability of the reference",
-    "probability": "probability of its first token",
-    "centred_contribution": "FFN's push on that token",
+    "lead": "the reference's lead over its contrast, in nats",
+    "reference_logprob": "log-probability of the whole reference",
+    "leads": "share with all of it on top",
+    "contribution": "logits that the FFN adds to it",
 }
 
 
 def draw(tables: Tables) -> Figures:
-    by_model = partial(_curves, hue="model", order=list(tables["scores"]["model"].unique()))
-    yield "scores", facets(_panels(tables["scores"]), by_model, "panel", title="Score by layer")
+    models = list(tables["answers"]["model"].unique())
+    paint, size = partial(_models, order=models), (3.5, 0.9 + 0.3 * len(models))
+    title = "Each model's own answers"
+    yield "answers", facets(_named(tables["answers"]), paint, "panel", title=title, size=size)
+
+    by_model = partial(_curves, hue="model", order=models)
+    signals = _named(tables["signals"].replace({"measure": SIGNALS}))
+    yield (
+        "signals",
+        facets(at_depth(signals), by_model, "panel", title="How likely the reference is"),
+    )
+    if len(rows := _by_layer(tables["scores"])):
+        yield "scores", facets(_named(rows), by_model, "panel", title="Score by encoder layer")
+    if len(rows := _by_layer(tables["differences"])):
+        rows = _named(rows.assign(measure=rows["measure"] + " minus " + rows["baseline"] + "'s"))
+        yield "differences", facets(rows, by_model, "panel", title="Paired differences")
 
     for dataset, rows in tables["groups"].groupby("dataset", sort=False):
         largest = list(rows.groupby("group", sort=False)["n"].max().nlargest(MOST_LINES).index)
-        paint, title = partial(_curves, hue="group", order=largest), f"Score by group: {dataset}"
+        paint, title = partial(_groups, order=largest), f"Score by group: {dataset}"
         yield f"groups--{dataset}", facets(at_depth(rows), paint, "model", title=title)
-
-    if len(rows := tables["differences"]):
-        rows = rows.assign(measure=rows["measure"] + " minus " + rows["baseline"] + "'s")
-        paint = partial(_around_zero, paint=by_model)
-        yield "differences", facets(_panels(rows), paint, "panel", title="Paired differences")
-
-    signals = tables["signals"][tables["signals"]["measure"].isin(SIGNALS)]
-    signals = _panels(signals.replace({"measure": SIGNALS}))
-    yield "signals", facets(signals, by_model, "panel", title="How likely the reference is")
-    yield from draw_depth(tables)
+    if len(tables["exits"]):
+        yield from draw_depth(tables)
 
 
-def _panels(rows: pd.DataFrame) -> pd.DataFrame:
-    return at_depth(rows).assign(panel=rows["dataset"] + ": " + rows["measure"])
+def _named(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(panel=rows["dataset"] + ": " + rows["measure"])
+
+
+def _by_layer(rows: pd.DataFrame) -> pd.DataFrame:
+    """The curves, without the models that have a score at their top alone."""
+    layers = rows.groupby(["model", "dataset"])["layer"].transform("nunique")
+    return at_depth(rows[layers > 1]) if len(rows) else rows
+
+
+def _models(axes: Axes, rows: pd.DataFrame, order: list[str]) -> None:
+    for model, own in rows.groupby("model", sort=False):
+        dots(axes, own, "model", list(rows["model"]), color=colour(order.index(model)), marker="o")
+    axes.set_xlim(left=min(0, axes.get_xlim()[0]))
+
+
+def _groups(axes: Axes, rows: pd.DataFrame, order: list[str]) -> None:
+    if rows["layer"].nunique() > 1:
+        lines(axes, rows, "group", rows["measure"].iloc[0], order=order)
+        return
+    for place, group in enumerate(order):
+        dots(axes, rows[rows["group"] == group], "group", order, color=colour(place), marker="o")
+    axes.set_xlabel(f"{rows['measure'].iloc[0]} of its own answers")
 
 
 def _curves(axes: Axes, rows: pd.DataFrame, hue: str, order: list[str]) -> None:
-    lines(axes, rows, hue, "" if "panel" in rows else rows["measure"].iloc[0], order=order)
-
-
-def _around_zero(axes: Axes, rows: pd.DataFrame, paint: partial) -> None:
-    paint(axes, rows)
-    axes.axhline(0, color="0.4", linewidth=0.8)
+    lines(axes, rows, hue, "", order=order)
+    if rows["value"].min() < 0 < rows["value"].max():
+        axes.axhline(0, color="0.4", linewidth=0.8)

@@ -1,23 +1,89 @@
-"""What the lenses are given for a task's items."""
+"""What a task's items are given to: the DecoderLens, or a decoder-only model and its lenses."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from twinlens.errors import warn
+from twinlens.causes.generate import generate
+from twinlens.errors import TwinlensError
+from twinlens.ffn.lens import ffn_lens
+from twinlens.ffn.logit_lens import logit_lens
+from twinlens.models.model import Model
+
+CONTINUATION = 64  # tokens, for a model that follows no template and so may never end
 
 
 def lens_inputs(items: pd.DataFrame) -> list[Any]:
     """Clips go as paths, so that a text model refuses them and does not read their names."""
-    return list(map(Path, items["clip"])) if "clip" in items else items["prompt"].tolist()
+    return list(map(Path, items["clip"])) if "clip" in items else list(items["prompt"])
 
 
 def decoder_options(items: pd.DataFrame, language: str | None, **options: Any) -> dict[str, Any]:
     """For text, `language` is only for the metric. A clip's own language comes before it."""
     if "clip" in items:
-        spoken = [own or language for own in items["spoken"]]
-        options["language"] = [own or "en" for own in spoken] if any(spoken) else None
-        if any(spoken) and not all(spoken):
-            warn("Some clips have no language, and are taken as English.")
-    return options | {"references": [own[0] for own in items["references"]]}
+        options["language"] = [own or language for own in items["spoken"]]
+    if "references" in items:
+        options["references"] = list(map(list, items["references"]))
+    if "contrast" in items:
+        options["contrast"] = list(items["contrast"])
+    return options
+
+
+def written_answers(
+    model: Model, items: pd.DataFrame, chat: bool, max_new_tokens: int | None
+) -> pd.DataFrame:
+    """A decoder-only model's own answers, as the rows of its top layer."""
+    prompts = as_prompts(model, items, chat)
+    continues = isinstance(prompts[0], str)
+    cap = max_new_tokens or (CONTINUATION if continues else None)
+    table = generate(model, prompts, max_new_tokens=cap)
+    top = model.network.config.get_text_config().num_hidden_layers - 1
+    answers = _keyed(table, items)[["item", "output", "truncated", "input"]]
+    return answers.assign(layer=top, top_layer=top, continues=continues, made_by="decoder_lens")
+
+
+def followed_answers(model: Model, items: pd.DataFrame, chat: bool) -> dict[str, pd.DataFrame]:
+    """By layer: how likely the whole reference is, and what each FFN adds to each of its tokens.
+
+    Of several references, the likeliest at each layer counts. The FFN Lens explains the first.
+    """
+    each = items.explode("references", ignore_index=True)
+    references = _whole_answers(model, each, "references", chat)
+    by_layer = references.groupby(["item", "layer"])
+    rows = references.loc[by_layer["logprob"].idxmax()].assign(leads=by_layer["leads"].any().values)
+    rows = rows.rename(columns={"logprob": "reference_logprob"}).reset_index(drop=True)
+    if "contrast" in items:
+        contrasts = _whole_answers(model, items, "contrast", chat).set_index(["item", "layer"])
+        rows = rows.join(contrasts["logprob"].rename("contrast_logprob"), on=["item", "layer"])
+        rows["lead"] = rows["reference_logprob"] - rows["contrast_logprob"]
+    targets = [own[0] for own in items["references"]]
+    ffn = ffn_lens(model, as_prompts(model, items, chat), targets=targets)
+    return {"outputs": rows, "ffn": _keyed(ffn, items)}
+
+
+def as_prompts(model: Model, items: pd.DataFrame, chat: bool, column: str = "prompt") -> list[Any]:
+    """A model with a chat template gets each prompt as a user's message."""
+    if "clip" in items:
+        raise TwinlensError("This task holds clips, and a decoder-only model reads text.")
+    if chat and getattr(model.tokenizer, "chat_template", None):
+        return [[{"role": "user", "content": text}] for text in items[column]]
+    return list(items[column])
+
+
+def _whole_answers(model: Model, items: pd.DataFrame, column: str, chat: bool) -> pd.DataFrame:
+    """The logit lens's rows at each answer's first token, with what holds for all its tokens."""
+    table = logit_lens(model, as_prompts(model, items, chat), targets=list(items[column]))
+    least = np.finfo(np.float32).tiny
+    table = table.assign(logprob=np.log(table["probability"].clip(least)), leads=table["rank"] == 1)
+    tokens = table.groupby(["item", "layer"])
+    table = table.assign(
+        logprob=tokens["logprob"].transform("sum"), leads=tokens["leads"].transform("all")
+    )
+    return _keyed(table.drop_duplicates(["item", "layer"]), items)
+
+
+def _keyed(table: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
+    """A call numbers items by their place in the shard."""
+    return table.assign(item=items["item"].to_numpy()[table["item"]])

@@ -1,40 +1,53 @@
-"""Each layer's output against its item's references."""
+"""Every model's answers against their items' references, by one metric."""
 
 import pandas as pd
+import regex
 
-from twinlens.metrics.scoring import judged
-from twinlens.studies.tasks.kinds import FIRST_TOKEN
-from twinlens.text.languages import has_spaces
+from twinlens.metrics.named import CONTAINS, EXACT, F1
+from twinlens.metrics.scoring import judged, place_columns
+from twinlens.studies.tasks.shards import ANSWER, INPUT, with_items
+
+SHORT_ANSWERS = (EXACT, CONTAINS, F1)  # the metrics for them
+WEIGHTS = ["reference_logprob", "contrast_logprob", "lead", "leads"]
 
 
 def score(
-    rows: pd.DataFrame,
+    items: pd.DataFrame,
+    outputs: pd.DataFrame,
+    weighed: pd.DataFrame,
     metric: str,
     right: float | None,
     language: str | None,
     task: str | None,
     target_language: str | None,
 ) -> pd.DataFrame:
-    """`rows` are a DecoderLens's or a logit lens's, beside their items."""
-    if "rank" in rows:
-        return _first_tokens(rows)
-    written_in = "en" if task == "translate" else target_language or language or _spoken(rows)
-    return judged(rows, None, metric, written_in, right)
+    """A row for each item and layer that wrote, with how likely the reference was there."""
+    rows = with_items(items, outputs, INPUT)
+    if "continues" in rows and rows.pop("continues").all():
+        rows = _cut_to_answers(rows, to_clause=metric in SHORT_ANSWERS)
+    written_in = "en" if task == "translate" else target_language or language
+    rows = judged(rows, None, metric, written_in, right)
+    place = ["item", *place_columns(rows)]
+    weights = with_items(items, weighed, ANSWER).filter([*place, *WEIGHTS]).drop_duplicates(place)
+    return rows.merge(weights, on=place, validate="one_to_one")
 
 
-def _first_tokens(rows: pd.DataFrame) -> pd.DataFrame:
-    correct = rows["rank"] == 1
-    return rows.assign(
-        output=rows["tokens"].str[0],
-        metric=FIRST_TOKEN,
-        statistics=[[int(hit), 1] for hit in correct],
-        score=correct.astype(float),
-        correct=correct,
-        rule="the likeliest next token is the reference's first",
+def answer_in(written: str, references: list[str], *, to_clause: bool) -> str:
+    """A model with no chat template writes on. Its answer ends with its line, or with its clause.
+
+    A sign that a reference holds ends nothing, as in "Washington, D.C.".
+    """
+    known = "".join(references)
+    stops = ["\n" * (1 + ("\n" in known))]
+    if to_clause:
+        stops += [rf"\{sign}(?!\d)" for sign in ".,;!?。，" if sign not in known]
+    return regex.split("|".join(stops), written.lstrip(), maxsplit=1)[0].strip()
+
+
+def _cut_to_answers(rows: pd.DataFrame, *, to_clause: bool) -> pd.DataFrame:
+    cases = zip(rows["output"], rows["references"], strict=True)
+    rows = rows.assign(
+        written=rows["output"], output=[answer_in(*case, to_clause=to_clause) for case in cases]
     )
-
-
-def _spoken(rows: pd.DataFrame) -> str | None:
-    """The clips' language, if all of them are scored alike."""
-    languages = sorted(set(rows.get("spoken", ())) - {""})
-    return languages[0] if len(set(map(has_spaces, languages))) == 1 else None
+    ran_to_the_cap = rows["output"] == rows["written"].str.strip()
+    return rows.assign(truncated=rows["truncated"] & ran_to_the_cap)

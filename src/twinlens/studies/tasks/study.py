@@ -2,16 +2,17 @@
 
 # ruff: noqa: RUF012 (pydantic copies each default)
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pandas as pd
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, FiniteFloat
 
 from twinlens.datasets.sources import Sources
-from twinlens.errors import TwinlensError, warn
-from twinlens.metrics.named import CONTAINS, EXACT, metric_name
+from twinlens.errors import TwinlensError
+from twinlens.metrics.named import COMET, CONTAINS, EXACT, comet_python, metric_for, metric_name
 from twinlens.studies.credits import sample_credit
 from twinlens.studies.settings import (
     Beams,
@@ -25,7 +26,8 @@ from twinlens.studies.settings import (
     as_validator,
 )
 from twinlens.studies.study import Files, Study, existing
-from twinlens.studies.tasks.items import MOST_ITEMS, read_inputs, shows_its_answers, task_items
+from twinlens.studies.tasks.items import MOST_ITEMS, ROLES, read_task, under_key
+from twinlens.studies.tasks.shards import digest, shard_of
 
 EXAMPLE = {
     "path": str(Path(__file__).with_name("example.csv")),
@@ -37,12 +39,13 @@ EXAMPLE = {
 
 class TaskFile(Section):
     path: str
-    columns: dict[Literal["text", "path", "reference", "language"], str] = {}
+    columns: dict[Literal[ROLES], str] = {}  # type: ignore[valid-type]
     prompt: str | None = None
     metric: Annotated[str, AfterValidator(as_validator(metric_name))] = EXACT
-    right: Annotated[float, Field(ge=0, le=100)] | None = None
+    right: FiniteFloat | None = None
     group: str | None = None
     models: Names = []
+    chat: bool = True
     language: Language | None = None
     task: Literal["transcribe", "translate"] | None = None
     source_language: str | None = None
@@ -55,7 +58,7 @@ class TasksSettings(Tunable):
     files: dict[Name, TaskFile] = {}
     example: bool = False
     items: Annotated[int, Field(gt=0, le=MOST_ITEMS)] | None = None
-    max_new_tokens: NewTokens = 64
+    max_new_tokens: NewTokens | None = None
     num_beams: Beams = 1
     sublayers: bool = False
 
@@ -67,6 +70,7 @@ class Tasks(Study):
         super().__init__(run, sources)
         for file in self.settings.files.values():
             file.models = run.short_names(file.models)
+        self._items: dict[str, tuple[pd.DataFrame, pd.DataFrame]] = {}
 
     @cached_property
     def files(self) -> dict[str, TaskFile]:
@@ -90,18 +94,37 @@ class Tasks(Study):
         return list(dict.fromkeys(model for model, _ in self.pairs()))
 
     def reading(self, name: str) -> dict[str, Any]:
-        """How a task's table is read, as the arguments of `read_inputs`."""
-        return self.files[name].pick("columns", "prompt")
+        """How a task's tables are read, as the arguments of `read_task`."""
+        fit_count = self.settings.fit_items if self.settings.tuned else 0
+        sizes = {"count": self.settings.items, "fit_count": fit_count, "seed": self.run.seed}
+        return self.files[name].pick("columns", "prompt", "group") | sizes
 
     def tables(self, name: str) -> Files:
         file = self.files[name]
         fit = {"fit": existing(file.fit)} if file.fit and self.settings.tuned else {}
         return {"own": existing(file.path), **fit}
 
+    def items(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The items to test and those to fit on, as the job that reads them will find them."""
+        if name not in self._items:
+            with under_key(f"tasks.files.{name}."):
+                with under_key("path: "):
+                    existing(self.files[name].path)
+                self._items[name] = read_task(**self.tables(name), **self.reading(name))
+        return self._items[name]
+
     def clips(self, name: str) -> list[str]:
-        """The audio files that a task's tables name, so that a change to one reruns it."""
-        tables = [read_inputs(path, **self.reading(name)) for path in self.tables(name).values()]
-        return [path for rows in tables for path in rows.get("clip", pd.Series())]
+        return [path for rows in self.items(name) for path in rows.get("clip", ())]
+
+    def shard_digest(self, name: str, model: str, shard: str, columns: Sequence[str]) -> str:
+        """Of what one model job reads. It is that job's only tie to the task's table."""
+        items = self.items(name)[0]
+        return digest(shard_of(items, columns, shard, self.run.models[model].max_items))
+
+    def metric_files(self, name: str) -> list[str]:
+        """The file of the user's own metric, so that an edit to it scores again."""
+        file = self.files[name].metric.rpartition(":")[0]
+        return [file] if file.endswith(".py") else []
 
     def data_files(self) -> list[Files]:
         return [self.tables(name) for name in self.files]
@@ -115,14 +138,12 @@ class Tasks(Study):
         for name, file in self.files.items():
             if not (file.models or self.settings.models):
                 raise TwinlensError(f"The task {name!r} has no model. Set `tasks.models`.")
-            items = task_items(self.tables(name)["own"], file.group, **self.reading(name))
-            if file.metric == CONTAINS and shows_its_answers(items):
-                warn(
-                    f"Most prompts of the task {name!r} hold their reference, so by `contains` "
-                    "a layer that only repeats the prompt is right."
-                )
             for clip in self.clips(name):
-                existing(clip)
+                with under_key(f"tasks.files.{name}.path: "):
+                    existing(clip)
+            with under_key(f"tasks.files.{name}.metric: "):
+                if metric_for(file.metric).name == COMET:
+                    comet_python()
 
     def idle_keys(self) -> dict[Any, str]:
         idle = super().idle_keys()

@@ -1,38 +1,52 @@
 title: Your own tasks
 short: Tasks
+headline: answers
+lead_figure: answers
 asks: >-
-  At which layer can a model do your task? An encoder-decoder answers each item from every encoder layer in turn, and
-  each answer is scored against your reference. In a decoder-only model, the logit lens and the FFN Lens follow the
-  reference's first token.
+  How well does each model do your task, and at which layer? Every model writes its own answers, which are scored alike against
+  your references. An encoder-decoder also answers from each encoder layer. For every model, each layer says how likely the whole reference is.
 terms:
   Layer: In an encoder, layer 0 is the embedding. In a decoder-only model it is the first block. The last gives the model's own answer.
+  Answer: >-
+    What a model writes, taking its likeliest token at each step, through its chat template if it has one. A model with neither a
+    template nor an encoder writes on, so its answer ends with its line, or for exact match, contains and F1 with its first clause.
   Scores: >-
-    "Exact match" and "contains" are the share of outputs that equal the reference, or hold it. chrF and BLEU are overlap with it
-    in characters and in words, from 0 to 100. WER and CER are edits for each of its words or characters, so lower is better.
-  First token: The share of items whose reference starts with the token that the logit lens finds likeliest at that layer.
+    "Exact match" and "contains" are the share of answers that equal a reference, or hold one. A right answer in a sentence fails the
+    first, and a wrong one that names every candidate passes the second. F1 is overlap in words, from 0 to 1. chrF and BLEU are overlap in
+    characters and in words, from 0 to 100. WER and CER are edits for each word or character, so lower is better.
+  Cut: The share of answers that were stopped at the cap or in a loop, and scored as they stood.
+  Lead: The reference's log-probability less its contrast's. "Reference over contrast" is the share of items where it is above 0.
   Logit lens: What a decoder-only model would predict if it stopped after a layer.
   Raw and tuned: >-
     The raw lens gives a layer's states to the decoder as they are. The tuned lens first maps them linearly towards the top
     layer's, with a map fitted on other items. Its layer 0 has seen no context, and shows what the map alone can do.
 
 figures:
+  answers: >-
+    Each model's score on its own answers, with 95% intervals. For WER and CER lower is better. To tell two models apart, read their
+    paired difference in the table of answers, which is sharper than these intervals.
+  signals: >-
+    Graded measures, which move before the answer does, with 95% bands. An encoder-decoder's log-probability includes its end token, and a
+    decoder-only model's, from the logit lens, does not: compare where the curves rise, and not their heights. The FFN's logits are
+    direct effects above the vocabulary's mean, summed over the reference's tokens.
   scores: >-
-    Each model's score on each task, by layer, with 95% bands. For WER and CER lower is better. Layer 0 of an encoder is its
-    embedding, and the last layer gives the model's own answer. Dashed lines, if any, are the tuned lens, which maps each layer towards the top one first.
-  groups: The score by layer within each group of a task's items, with 95% bands. Only the ten largest groups are drawn.
+    Each encoder-decoder's score when its decoder reads each encoder layer, with 95% bands. For WER and CER lower is better.
+    Dashed lines, if any, are the tuned lens, which maps each layer towards the top one first.
   differences: >-
     Each model's score less that of the task's first model, on the same items, with paired 95% bands. Where depths
     differ, a layer is compared with the one that is as far up the other model.
-  signals: >-
-    Graded measures, which move before the output does, with 95% bands. For an encoder-decoder, the log-probability that the
-    decoder gives the whole reference. For a decoder-only model, the logit lens's probability of its first token, and how
-    many logits each FFN adds to that token, above the vocabulary's mean.
+  groups: >-
+    The score within each of the ten largest groups of a task's items, with 95% intervals: by layer for an encoder-decoder, and of its own
+    answers for a decoder-only model.
 
 tables:
-  scores: Each model's score on each task, by layer.
+  answers: >-
+    Each model's score on its own answers, and its difference from the task's first model on the same items, with 95% intervals.
+    A difference whose interval holds 0 does not rank the two.
+  scores: Each model's score on each task, at each layer that writes.
   groups: The same within each group of items.
   differences: Each model's score less that of the task's first model, on the items that both have.
-  signals: The reference's log-probability, or its first token's probability and the FFN's contribution to it.
+  signals: By layer, the reference's log-probability, its lead, whether all its tokens are on top, and the FFN's contribution to it.
 names:
   dataset: task
   n: items
