@@ -179,7 +179,11 @@ def test_emergence_needs_the_top_layer():
     table = table_of("a", "b", "c").assign(top_layer=2, reference="c")
     assert emergence(table)["first_right_layer"].tolist() == [2]
     stored = table[:2].drop(columns="top_layer")
-    stored.attrs["encoder_work"] = [{"layer": at, "site": "ffn", "share": at / 2} for at in (0, 1)]
+    work = [
+        {"layer": 0, "site": "embedding", "share": 0},
+        {"layer": 1, "site": "ffn", "share": 0.5},
+    ]
+    stored.attrs = {"lens": "decoder_lens", "encoder_work": work}  # as the first release kept it
     for rows in (table[:2], table.assign(site="attention"), stored):
         with pytest.raises(TwinlensError, match="top one, which this table lacks"):
             emergence(rows)

@@ -32,12 +32,15 @@ def emergence(
         that, and `spoiled` if there is one. `right`: whether the top layer is.
         With sub-layers, each `_layer` has a `_site`.
     """
-    rows = _with_stored_work(judged(table, references, metric, language, right, by))
+    rows = judged(table, references, metric, language, right, by)
     curves = curve_columns(rows, by)
-    if "top_layer" in rows:
-        is_top = (rows["layer"] == rows["top_layer"]) & (rows.get("site") != "attention")
-        is_known = is_top | rows["top_layer"].isna()
-        if not is_known.groupby([rows[key] for key in (*curves, "item")], dropna=False).any().all():
+    if "top_layer" in rows or "work_saved" in rows:
+        # The first release's tables say which layer is the top only by the work that it saves.
+        is_top = (
+            rows["layer"] == rows["top_layer"] if "top_layer" in rows else rows["work_saved"] == 0
+        )
+        is_top &= rows.get("site") != "attention"
+        if not is_top.groupby([rows[key] for key in (*curves, "item")], dropna=False).any().all():
             raise TwinlensError(
                 "emergence compares each layer with the top one, which this table lacks for some "
                 "items. Keep its rows, or add it to `layers`."
@@ -54,7 +57,7 @@ def early_exit(
     by: Columns = (),
 ) -> pd.DataFrame:
     """`score`'s table with `work_saved`: the share of the encoder's arithmetic above each layer."""
-    rows = _with_stored_work(judged(table, references, metric, language, by=by))
+    rows = judged(table, references, metric, language, by=by)
     if "work_saved" not in rows:
         raise TwinlensError("The table lacks decoder_lens's column 'work_saved'.")
     return score_table(rows, by, table.attrs, ["work_saved"])
@@ -88,14 +91,3 @@ def item_events(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         items = items.merge(first, on=keys, how="left", validate="one_to_one")
     items = items.rename(columns={"correct": "right"}).assign(spoiled=items["lost_layer"].notna())
     return items.sort_values(keys, ignore_index=True)
-
-
-def _with_stored_work(rows: pd.DataFrame) -> pd.DataFrame:
-    """`work_saved` and `top_layer` for the first release's tables, which had them in `attrs`."""
-    if "work_saved" in rows or "encoder_work" not in rows.attrs:
-        return rows
-    work, places = pd.DataFrame(rows.attrs["encoder_work"]), place_columns(rows)
-    top = work["layer"].max() + (work["share"].max() < 1)  # or some layer above those it read
-    work = work.drop_duplicates(places, keep="last")
-    saved = work[places].assign(work_saved=1 - work["share"], top_layer=top)
-    return rows.merge(saved, on=places, validate="many_to_one")

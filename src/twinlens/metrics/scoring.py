@@ -1,6 +1,5 @@
 """How good each layer's outputs are, against their items' references."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,9 @@ from twinlens.arguments import cell_text, is_many, plain
 from twinlens.errors import TwinlensError, warn
 from twinlens.metrics.bootstrap import ESTIMATE, interval, sum_draws
 from twinlens.metrics.named import CER, METRICS, WER, Case, MetricSource, metric_for, share
-from twinlens.tables.headers import find_column
+from twinlens.tables.cells import as_answers
+from twinlens.tables.migration import with_todays_columns
+from twinlens.tables.reading import find_column
 from twinlens.text.languages import has_spaces, language_by_script
 
 # Columns that tell the curves of one table apart.
@@ -132,7 +133,7 @@ def _scorable(table: pd.DataFrame) -> pd.DataFrame:
     """A row for each whole output, but for those of inputs that a lens was tuned on."""
     if not isinstance(table, pd.DataFrame) or not {"item", "layer", "output"} <= set(table):
         raise TwinlensError("Expected a table from decoder_lens, with item, layer and output.")
-    rows = table.reset_index(drop=True)
+    rows = with_todays_columns(table).reset_index(drop=True)
     rows["output"] = rows["output"].fillna("").astype(str)  # pandas reads an empty cell as missing
     if "tuned_on" in rows and (rows := rows[~rows["tuned_on"].fillna(False).astype(bool)]).empty:
         raise TwinlensError("The lens was tuned on every one of these inputs. Score it on others.")
@@ -172,11 +173,9 @@ def _with_references(rows: pd.DataFrame, references: Any, *, keep_empty: bool) -
 
 def _reference_cells(rows: pd.DataFrame, references: Any) -> list[Any]:
     if references is None:
-        if column := find_column(rows, "references") or find_column(rows, "reference"):
-            return [_as_listed(cell) for cell in rows[column]]
-        if "references" not in rows.attrs:  # where the first release stored them
+        if (column := find_column(rows, "references|reference")) is None:
             raise TwinlensError("Give references, since the table has no column 'reference'.")
-        references = dict(enumerate(rows.attrs["references"]))
+        return [as_answers(cell) for cell in rows[column]]
     if isinstance(references, Mapping) and "task" in rows and set(rows["task"]) <= set(references):
         parts = [
             pd.Series(_reference_cells(own, references[task]), own.index, object)
@@ -193,14 +192,6 @@ def _reference_cells(rows: pd.DataFrame, references: Any) -> list[Any]:
         count = inputs or rows["item"].max() + 1
         raise TwinlensError(f"Got {len(given)} references for {count} inputs.")
     return [given[item] for item in rows["item"]]
-
-
-def _as_listed(cell: Any) -> Any:
-    """A CSV holds a list of references as JSON."""
-    try:
-        return json.loads(cell) if isinstance(cell, str) and cell.startswith('["') else cell
-    except ValueError:
-        return cell
 
 
 def _texts(item: int, cell: Any, *, keep_empty: bool) -> list[str]:
