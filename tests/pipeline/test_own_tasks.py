@@ -67,8 +67,8 @@ def test_rows_keep_their_order_and_columns_and_can_be_shown(results):
         table = twinlens.read_table(results / f"tasks/{name}.parquet")
         rows = table.drop_duplicates("item")
         assert rows["Question"].tolist() == QUESTIONS
-        assert rows["layer_input"].tolist() == list(range(10, 18))
-        assert set(rows["probability_input"]) == {7}
+        assert rows["input_layer"].tolist() == list(range(10, 18))
+        assert set(rows["input_probability"]) == {7}
         twinlens.show(table).save(results / "shown.html")
         assert QUESTIONS[-1] in (results / "shown.html").read_text()
 

@@ -43,7 +43,7 @@ def test_rows_keep_their_order_their_place_and_their_other_columns(table):
     assert items["prompt"].tolist() == ["{Q} bIs {x}; null?", "{Q} Two?"]
     assert items["references"].tolist() == [["NA"], ["2"]]
     assert items[["item", "row", "group"]].to_numpy().tolist() == [[0, 4, "b"], [1, 6, "(none)"]]
-    assert list(items)[-3:] == ["Question", "Topic", "score_input"]
+    assert list(items)[-3:] == ["Answer", "Topic", "input_score"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_cell_may_list_answers_and_a_users_column_never_stands_in_for_ours(tab
     theirs = {name: ["1"] for name in ("probability", "rank", "expert", "lead", "truncated")}
     items = items_of(table, prompt=["Q"], reference=['["four", 4]'], **theirs)
     assert (items["prompt"][0], items["references"][0]) == ("Q", ["four", "4"])
-    assert list(items)[-5:] == [f"{name}_input" for name in theirs]
+    assert list(items)[-5:] == [f"input_{name}" for name in theirs]
 
 
 def test_a_versus_goes_through_the_template(table):
@@ -80,7 +80,7 @@ def test_a_versus_goes_through_the_template(table):
         ({"columns": {}}, "columns", "needs a column 'text' or 'prompt' or 'path'"),
         ({"columns": {"text": "question"}}, "columns", "needs a column 'reference'"),
         ({"columns": COLUMNS | {"contrast": "answer"}}, "columns", "also its reference"),
-        ({"columns": COLUMNS | {"contrast": "topic"}}, "columns", "line 6, has no 'Topic'"),
+        ({"columns": COLUMNS | {"contrast": "topic"}}, "columns", "line 6, has no 'topic'"),
         ({"columns": COLUMNS | {"blank": "answer"}}, "columns", "no 'NA' in its prompt"),
         ({"prompt": "{questoin}"}, "prompt", "questoin"),
         ({"prompt": "{text}{score:.2q}"}, "prompt", "cannot be shown as"),

@@ -9,21 +9,28 @@ from typing import Any
 
 import pandas as pd
 
-from twinlens.arguments import cell_text
+from twinlens.arguments import ShownCell, cell_text
 from twinlens.errors import TwinlensError, warn
 from twinlens.studies.tasks.shards import split_items
-from twinlens.tables.cells import as_list, natural, storable
-from twinlens.tables.headers import find_column, is_blank, missing_columns
+from twinlens.tables.cells import as_list, is_blank
 from twinlens.tables.kinds import OWN_COLUMNS
-from twinlens.tables.reading import clip_path, place_in, read_rows
+from twinlens.tables.reading import (
+    clip_path,
+    find_column,
+    missing_columns,
+    read_rows,
+    users_columns,
+)
+from twinlens.tables.texts import place_in
 from twinlens.text.languages import language_code
 
 MOST_ITEMS = 200_000
 MOST_GROUPS = 100
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 NO_GROUP = "(none)"
-ROLES = ("text", "path", "reference", "language", "contrast", "versus", "blank", "source")
-# A column of the user's with one of these names gets `_input` after it.
+INPUT_ROLES = ("text", "path", "language")
+ROLES = (*INPUT_ROLES, "reference", "contrast", "versus", "blank", "source")
+# A column of the user's with one of these names gets `input_` before it.
 TAKEN = OWN_COLUMNS | {
     *("row", "key", "prompt", "clip", "spoken", "references", "group", "versus", "blank"),
     *("written", "statistics", "correct", "rule", "start", "end", "lead", "leads", "name"),
@@ -47,34 +54,37 @@ class TaskTable:
         self.path, self.columns, self.template = path, columns, prompt
         with under_key("prompt: "):
             self.fields = _fields(prompt) if prompt else []
-        inputs = columns.get("path") or columns.get("text") or "text|prompt|path"
-        needed = [
-            columns.get(name, "text|prompt" if name == "text" else name) for name in self.fields
-        ]
+        needed = ["text|prompt" if name == "text" else name for name in self.fields]
         with under_key("prompt: " if prompt else "columns: "):
-            self.rows = read_rows(path, needed or [inputs])
+            self.rows = read_rows(path, needed or ["text|prompt|path"], columns)
         if (count := len(self.rows)) > MOST_ITEMS:
             raise TwinlensError(f"path: {path} has {count:,} rows. The limit is {MOST_ITEMS:,}.")
 
     def header(self, name: str) -> Any:
-        header = find_column(self.rows, self.columns.get(name, name))
-        if header is None and name == "text" and name not in self.columns:
-            return find_column(self.rows, "prompt")
-        return header
+        return find_column(self.rows, "text|prompt" if name == "text" else name)
 
-    def cells(self, name: str, *, filled: bool = False) -> pd.Series:
-        """Each cell as a list of texts. JSON may spell one, but "[1]" is a citation."""
+    def fields_for(self, role: str) -> list[str]:
+        """The template's fields that stand for a role's column, under either of its names."""
+        headers = self.header(role), self.header(self.columns.get(role, role))
+        return [name for name in self.fields if self.header(name) in headers]
+
+    def cells(self, name: str, *, filled: bool = False, shown: bool = True) -> pd.Series:
+        """Each cell as a list of texts. JSON may spell one, but "[1]" is a citation.
+
+        A workbook's numbers are as `shown` there, or else as they are stored.
+        """
         if (header := self.header(name)) is None:
-            raise missing_columns(self.path, self.rows.columns, [self.columns.get(name, name)])
+            raise missing_columns(self.path, self.rows.columns, [name])
         found = []
         for number, cell in self.rows[header].items():
+            cell = cell.value if isinstance(cell, ShownCell) and not shown else cell
             place, listed = place_in(self.path, number), as_list(cell)
             is_list = isinstance(listed, list) and (
                 not isinstance(cell, str) or any(isinstance(part, str) for part in listed)
             )
             parts = [part for part in (listed if is_list else [cell]) if not is_blank(part)]
             if filled and not parts:
-                raise TwinlensError(f"{place}, has no {header!r}.")
+                raise TwinlensError(f"{place}, has no {self.columns.get(name, header)!r}.")
             found.append([cell_text(f"{place}, column {header!r},", part) for part in parts])
         return pd.Series(found, self.rows.index, object)
 
@@ -106,18 +116,19 @@ class TaskTable:
             prompts += literal
             if field is not None:
                 name, index = _name_and_index(field)
-                is_text = text != "text" and self.header(name) == self.header("text")
+                is_text = name in self.fields_for("text")
                 prompts += self._formatted(text if is_text else name, index, spec or "")
         for number in prompts.index[prompts.str.strip() == ""][:1]:
             raise TwinlensError(f"{place_in(self.path, number)}, gives an empty prompt.")
         return prompts
 
     def _formatted(self, name: str, index: int | None, spec: str) -> pd.Series:
-        cells = self.cells(name)
+        is_number = not TEXT_FORMAT.fullmatch(spec)
+        cells = self.cells(name, shown=not is_number)
         texts = (cells if index is None else cells.str[index : index + 1]).map(", ".join)
         for number, text in texts[texts != ""].items() if spec else ():
             try:
-                texts[number] = format(text if TEXT_FORMAT.fullmatch(spec) else _number(text), spec)
+                texts[number] = format(_number(text) if is_number else text, spec)
             except ValueError as error:
                 place = place_in(self.path, number)
                 raise TwinlensError(f"{place}: {text!r} cannot be shown as {spec!r}.") from error
@@ -143,7 +154,8 @@ def read_task(
     """The items to test, and the inputs to fit a lens on. `sizes` are those of `split_items`."""
     items = task_items(TaskTable(own, columns, prompt), group)
     with under_key("fit: "):
-        pool = TaskTable(fit, columns, prompt).inputs() if fit else None
+        inputs = {role: header for role, header in columns.items() if role in INPUT_ROLES}
+        pool = TaskTable(fit, inputs, prompt).inputs() if fit else None
     return split_items(items, pool, **sizes)
 
 
@@ -154,18 +166,20 @@ def task_items(table: TaskTable, group: str | None) -> pd.DataFrame:
         references = table.cells("reference", filled=True)
         items["references"] = references.map(lambda own: [text.strip() for text in own])
         for role in ("contrast", "source", "versus", "blank"):
-            if role in table.columns or table.header(role) is not None:
+            if table.header(role) is not None:
                 items[role] = _optional(table, role)
     with under_key("group: "):
         items["group"] = table.texts(group).str.strip().replace("", NO_GROUP) if group else ""
         if (count := items["group"].nunique()) > MOST_GROUPS:
             raise TwinlensError(f"{table.path} has {count} groups. The limit is {MOST_GROUPS}.")
     _check_pairs(table, items)
-    if table.header("reference") in map(table.header, table.fields):
+    if table.fields_for("reference"):
         warn(f"The prompt for {table.path} holds the reference, so the model is shown its answer.")
 
-    for header, cells in storable(table.rows.drop(columns=table.header("reference"))).items():
-        items[f"{header}_input" if header in TAKEN else header] = natural(cells)
+    used = [*table.columns, *items.columns.intersection(ROLES), "reference"]
+    used += [] if table.fields else ["prompt"]
+    theirs = table.rows.drop(columns=list(map(table.header, used)), errors="ignore")
+    items = items.join(users_columns(theirs, TAKEN))
     return items.reset_index(names="row").reset_index(names="item")
 
 
@@ -173,8 +187,7 @@ def _optional(table: TaskTable, role: str) -> pd.Series:
     if role == "blank":
         return table.cells(role, filled=True)
     if role == "versus":
-        holds_text = table.header("text") in map(table.header, table.fields)
-        return table.prompts(role) if holds_text else table.texts(role, filled=True)
+        return table.prompts(role) if table.fields_for("text") else table.texts(role, filled=True)
     return table.texts(role, filled=role == "contrast").str.strip()
 
 

@@ -66,5 +66,7 @@ def with_items(items: pd.DataFrame, rows: pd.DataFrame, columns: Sequence[str]) 
     """The rows that a job wrote under their keys, each after its items' columns."""
     ours = rows.drop(columns=[*CAUSE, "reference"], errors="ignore").rename(columns={"item": "_"})
     keyed = items.assign(_=keys(items, columns))
-    joined = keyed.merge(ours, on="_", suffixes=("_input", ""), validate="many_to_many")
+    clashing = keyed.columns.intersection(ours.columns).drop("_")
+    keyed = keyed.rename(columns={name: f"input_{name}" for name in clashing})
+    joined = keyed.merge(ours, on="_", validate="many_to_many")
     return joined.drop(columns=["_", "key"])

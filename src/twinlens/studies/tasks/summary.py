@@ -12,7 +12,7 @@ from twinlens.studies.depth import CURVE, depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
 from twinlens.studies.fitting import RAW, fits_table
 from twinlens.studies.quantities import claims_table
-from twinlens.tables.storing import stack_frames
+from twinlens.tables.parquet import stack_frames
 
 LOGIT_LENS, FFN_LENS = "logit lens", "FFN Lens"
 PREFERRED = "reference over contrast"
