@@ -65,6 +65,7 @@ class Case:
 def case(name):
     if name == "whisper":
         model, processor = tiny.whisper()
+        model.generation_config.language = "en"
         return Case(model, processor, CLIPS, whisper_prefix(processor, "en", "transcribe"))
     if name == "twinlens-logic":
         return Case(*tiny.logic(), FORMULAS, [1])

@@ -11,22 +11,25 @@ from decoder_cases import CLIPS, FAMILIES, TEXTS, case, rows_of, top_outputs, wh
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from twinlens import TwinlensError, TwinlensWarning, decoder_lens
-from twinlens.decoder import attention, encoder, families, memory
-from twinlens.decoder.contexts import decoder_contexts
-from twinlens.decoder.decoder import Decoder
+from twinlens.decoder import encoder, halves, reader, stepping
+from twinlens.decoder.blocks import FAST_DECODERS
+from twinlens.decoder.contexts import read_contexts
+from twinlens.decoder.decoder import RowDecoder
 from twinlens.decoder.reader import Reader
+from twinlens.models.model import Model
+from twinlens.tables.inputs import as_inputs
 
 
 @pytest.fixture
 def batches(monkeypatch):
     """The items of each batch that is read."""
     seen, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda self, items: seen.append(items) or read(self, items))
+    monkeypatch.setattr(Reader, "read", lambda *given: seen.append(given[1]) or read(*given))
     return seen
 
 
 def test_every_family_has_a_test_model():
-    assert {name.split("/")[0] for name in FAMILIES} == families.FAMILIES.keys()
+    assert {name.split("/")[0] for name in FAMILIES} >= FAST_DECODERS.keys()
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -37,7 +40,6 @@ def test_a_batch_matches_the_plain_lens_on_each_item_alone(name):
     assert sites["site"][:3].tolist() == ["embedding", "attention", "ffn"]
 
     table = decoder_lens(given.pair, given.inputs, max_new_tokens=8)
-    assert list(table) == ["item", "layer", "output", "truncated"]
     layers = sites[sites["site"] != "attention"].drop(columns="site").reset_index(drop=True)
     pd.testing.assert_frame_equal(table, layers)
 
@@ -64,7 +66,7 @@ def test_references_come_from_a_column_may_be_missing_and_differ_by_task():
     rows = pd.DataFrame({"text": ["a", "a", "a"], "reference": ["b", None, "c"]})
     first, missing, third = decoder_lens(pair, rows, layers=3)["reference_logprob"]
     assert np.isnan(missing)
-    assert first != third == decoder_lens(pair, "a", layers=3, references="c").iloc[0, -1]
+    assert first != third == decoder_lens(pair, "a", layers=3, references="c").reference_logprob[0]
 
     pair, options = tiny.whisper(), {"layers": 2, "max_new_tokens": 1}
     references = {"transcribe": ["un"], "translate": ["one"]}
@@ -86,7 +88,7 @@ def test_reference_logits_are_float32_under_bfloat16_weights():
 @pytest.mark.parametrize("name", ["t5/flan", "bart"])
 def test_a_batch_that_is_encoded_in_pieces_and_whose_caches_grow(name, monkeypatch):
     monkeypatch.setattr(encoder, "CPU_POSITIONS", 80)
-    monkeypatch.setattr(attention, "FIRST_CAPACITY", 2)
+    monkeypatch.setattr(stepping, "FIRST_CAPACITY", 2)
     given = case(name)
     assert rows_of(decoder_lens(given.pair, TEXTS, max_new_tokens=10)) == given.rows(10)
 
@@ -125,14 +127,11 @@ def test_whisper_forces_language_and_task_and_shares_one_encoder_pass():
     assert rows_of(table) == expected
 
 
-def test_a_file_reads_like_its_samples_and_long_clips_are_refused(tmp_path):
+def test_a_file_reads_like_its_samples(tmp_path):
     pair = tiny.whisper()
     soundfile.write(tmp_path / "clip.wav", CLIPS[0], 16_000, "FLOAT")
-    soundfile.write(tmp_path / "long.wav", tiny.tone(31), 16_000)
     from_file = decoder_lens(pair, tmp_path / "clip.wav", max_new_tokens=4)
-    pd.testing.assert_frame_equal(from_file, decoder_lens(pair, CLIPS[0], max_new_tokens=4))
-    with pytest.raises(TwinlensError, match=r"long.wav lasts 31.0 s"):
-        decoder_lens(pair, [tmp_path / "clip.wav", tmp_path / "long.wav"])
+    assert rows_of(from_file) == rows_of(decoder_lens(pair, CLIPS[0], max_new_tokens=4))
     with pytest.raises(TwinlensError, match="no language 'xh'"):
         decoder_lens(pair, CLIPS, language="xh")
 
@@ -201,14 +200,14 @@ def test_equal_inputs_are_read_once(batches):
 
 
 def test_running_out_of_memory_halves_the_batch_and_loses_nothing(monkeypatch, batches):
-    given, write = case("t5"), Decoder.write
+    given, write = case("t5"), RowDecoder.write
 
     def cramped(self, states, *rest):
         if len(states) > 4:
             raise torch.OutOfMemoryError
         return write(self, states, *rest)
 
-    monkeypatch.setattr(Decoder, "write", cramped)
+    monkeypatch.setattr(RowDecoder, "write", cramped)
     assert rows_of(decoder_lens(given.pair, TEXTS, max_new_tokens=8)) == given.rows(8)
     assert list(map(len, batches)) == [4, 2, 1, 1, 1, 1]
 
@@ -230,7 +229,7 @@ class Operations(TorchDispatchMode):
 
 
 def test_work_and_memory_follow_what_is_written_and_not_the_cap():
-    pair, measured = tiny.encoder_decoder("t5/flan"), []
+    pair, measured = Model(*tiny.encoder_decoder("t5/flan")), []
     pair[0].generation_config.eos_token_id = list(range(0, tiny.VOCABULARY, 2))
     decoder_lens(pair, TEXTS)  # past the self-check
     for cap in (300, 20_000):
@@ -244,8 +243,8 @@ def test_work_and_memory_follow_what_is_written_and_not_the_cap():
 def test_outputs_that_outgrow_the_budget_halve_the_batch(name, monkeypatch, batches):
     given = case(name)
     given.model.generation_config.eos_token_id = 2
-    monkeypatch.setattr(memory, "PLANNED_TOKENS", 4)
-    monkeypatch.setattr(memory, "fitting_batch_size", lambda *_: 4)
+    monkeypatch.setattr(reader, "PLANNED_TOKENS", 4)
+    monkeypatch.setattr(reader, "fitting_batch_size", lambda *_: 4)
     assert rows_of(decoder_lens(given.pair, TEXTS, max_new_tokens=8)) == given.rows(8)
     assert list(map(len, batches)) == [4, 2, 2]
 
@@ -273,11 +272,13 @@ def test_threads_that_share_a_model_get_the_tables_of_one_thread():
 
 def test_a_context_is_what_the_lens_decodes_from_and_writes():
     given = case("t5/flan")
-    with torch.no_grad():
-        contexts = list(decoder_contexts(*given.pair, TEXTS, encoder_layer=1, max_new_tokens=5))
+    options = {"encoder_layer": 1, "max_new_tokens": 5}
+    contexts = read_contexts(Model(*given.pair), as_inputs(TEXTS), **options)
     for text, context in zip(TEXTS, contexts, strict=True):
         states = given.states(text)[1]
         assert torch.allclose(context.states, states[0], atol=1e-4)
+        assert torch.is_grad_enabled()
+        assert torch.equal(context.features, given.features(text)[0])
         assert context.prefix == [1]
         assert context.generated == plain_decoder.greedy(given.model, states, [1], 5)[0]
 
@@ -285,12 +286,26 @@ def test_a_context_is_what_the_lens_decodes_from_and_writes():
 def test_the_table_knows_its_settings_and_the_encoders_work():
     table = decoder_lens(tiny.encoder_decoder("bart"), "abcdefg", sublayers=True)
     assert (table.attrs["lens"], table.attrs["inputs"]) == ("decoder_lens", ["abcdefg"])
-    defaults = {"layers": [0, 1, 2], "max_new_tokens": 64, "tuned": False, "dtype": "float32"}
+    defaults = {"layers": [0, 1, 2], "max_new_tokens": None, "tuned": False, "dtype": "float32"}
     assert defaults.items() <= table.attrs["settings"].items()
     attention_work, ffn_work = 4 * 32 * 32 + 2 * 8 * 32, 2 * 32 * 48
     share = attention_work / (attention_work + ffn_work) / 2
-    shares = [site["share"] for site in table.attrs["encoder_work"]]
-    assert shares == pytest.approx([0, share, 0.5, 0.5 + share, 1])
+    assert table["work_saved"].tolist() == pytest.approx([1, 1 - share, 0.5, 0.5 - share, 0])
+    shared = table[["lens", "top_layer", "tuned_on", "unknown_input"]].drop_duplicates()
+    assert shared.to_numpy().tolist() == [["raw", 2, False, False]]
+
+
+def test_a_second_call_does_no_set_up_until_the_weights_change(monkeypatch):
+    model, made, read_layout = Model(*tiny.encoder_decoder("t5")), [], halves.read_layout
+    monkeypatch.setattr(halves, "read_layout", lambda *given: made.append(1) or read_layout(*given))
+    first = decoder_lens(model, "a", references="b")
+    monkeypatch.setattr(halves.Halves, "_own_steps", None)
+    pd.testing.assert_frame_equal(decoder_lens(model, "a", references="b"), first)
+    assert len(made) == 1
+    monkeypatch.undo()
+    model.network.decoder.block[0].layer[2].DenseReluDense.wo.weight.data *= 2
+    changed = decoder_lens(model, "a", references="b")
+    assert (changed["reference_logprob"] != first["reference_logprob"]).all()
 
 
 @pytest.mark.parametrize(
@@ -328,6 +343,8 @@ def test_overflow_stops_the_run():
         ("bart", "a", {"references": "x" * 300}, "Reference 0 has 301 tokens"),
         ("bart", "a", {"references": ["b", "c"]}, "2 references for 1 inputs"),
         ("bart", "a", {"references": {"translate": ["b"]}}, "references has the keys"),
+        ("bart", "a", {"contrast": "b"}, "Give references too"),
+        ("bart", "a", {"references": [["b", "c"]], "contrast": "c"}, "same as its reference"),
         ("bart", ["a", ""], {}, "Input 1 is empty"),
         ("bart", [[{"role": "user", "content": "a"}]], {}, "Input 0 is a chat"),
         ("bart", [], {}, "no inputs"),

@@ -1,17 +1,17 @@
-"""Each entry of each family's description is broken in turn, and the lens must refuse."""
+"""Each part that the lens runs by itself is broken in turn, and the lens must refuse."""
 
 from dataclasses import fields, replace
 
 import pytest
 import tiny
 import torch
-from decoder_cases import FAMILIES, case
+from decoder_cases import case
 
 from twinlens import TwinlensError, decoder_lens
-from twinlens.decoder import checks, families, reader
-from twinlens.decoder.parts import Attention, Block, DecoderParts
-from twinlens.decoder.speech import SpeechInputs
-from twinlens.decoder.text import TextInputs
+from twinlens.decoder.blocks import FAST_DECODERS, AttentionParts, BlockParts, DecoderParts
+from twinlens.decoder.inputs import TextInputs
+from twinlens.decoder.rules import TokenRules
+from twinlens.decoder.speech import WhisperInputs
 
 
 def bent(function):
@@ -21,21 +21,6 @@ def bent(function):
         right = function(*arguments)
         return right * (1 + 0.1 * (torch.arange(right.shape[-1]) % 2))
 
-    return wrong
-
-
-def family_breaks(family):
-    is_t5 = family.layers == "block"
-    other_norms = {"layer.0.layer_norm"} if is_t5 else {"self_attn_layer_norm", "final_layer_norm"}
-    wrong = {
-        "layers": "layers" if is_t5 else "block",
-        "final_norm": None if family.final_norm else "layernorm_embedding",
-        "attention": "layer.1.DenseReluDense" if is_t5 else "fc2",
-        "norm_after_attention": (other_norms - {family.norm_after_attention}).pop(),
-        "parts": families.PRE_NORM.parts if is_t5 else families.T5.parts,
-        "speech": not family.speech,
-    }
-    assert list(wrong) == [field.name for field in fields(families.Family)]
     return wrong
 
 
@@ -49,12 +34,12 @@ def attention_breaks(attention):
         "heads": attention.heads // 2,
         "scale": attention.scale * 1.5,
     }
-    assert list(wrong) == [field.name for field in fields(Attention)]
+    assert list(wrong) == [field.name for field in fields(AttentionParts)]
     return {name: replace(attention, **{name: value}) for name, value in wrong.items()}
 
 
 def block_breaks(block):
-    assert len(fields(Block)) == 4
+    assert len(fields(BlockParts)) == 4
     broken = {
         f"{kind}.{name}": replace(block, **{kind: attention})
         for kind in ("self_attention", "cross_attention")
@@ -93,18 +78,13 @@ def is_refused(given, **options):
     return False
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_break_of_a_familys_description_is_refused(name, monkeypatch):
-    given = case(name)
-    kind = given.model.config.model_type
-    family = families.FAMILIES[kind]
+@pytest.mark.parametrize("name", ["t5", "bart", "m2m_100", "whisper"])
+def test_every_break_of_a_decoders_parts_is_refused(name, monkeypatch):
+    given, right = case(name), FAST_DECODERS[name]
     assert not is_refused(given)
-    broken = {key: replace(family, **{key: value}) for key, value in family_breaks(family).items()}
-    for key in parts_breaks(family.parts(given.model)) if family.parts else []:
-        broken[key] = replace(family, parts=lambda m, k=key: parts_breaks(family.parts(m))[k])
     missed = []
-    for key, wrong in broken.items():
-        monkeypatch.setitem(families.FAMILIES, kind, wrong)
+    for key in parts_breaks(right(given.model)):
+        monkeypatch.setitem(FAST_DECODERS, name, lambda own, k=key: parts_breaks(right(own))[k])
         missed += [] if is_refused(given) else [key]
     assert missed == []
 
@@ -119,27 +99,25 @@ def test_every_break_of_a_familys_description_is_refused(name, monkeypatch):
     ],
     ids=["short", "doubled", "last token", "first token"],
 )
-@pytest.mark.parametrize("kind", [TextInputs, SpeechInputs])
+@pytest.mark.parametrize("kind", [TextInputs, WhisperInputs])
 def test_a_wrong_prefix_is_refused(kind, change, monkeypatch):
     right = kind.prefix
     monkeypatch.setattr(kind, "prefix", lambda *arguments: change(right(*arguments)))
-    pair, given = (tiny.whisper(), tiny.tone(1)) if kind is SpeechInputs else (tiny.nllb(), "a")
-    options = {} if kind is SpeechInputs else {"target_language": "it"}
+    pair, given = (tiny.whisper(), tiny.tone(1)) if kind is WhisperInputs else (tiny.nllb(), "a")
+    options = {} if kind is WhisperInputs else {"source_language": "fr", "target_language": "it"}
     with pytest.raises(TwinlensError, match=r"self-check|needs a target language"):
         decoder_lens(pair, given, **options)
 
 
-@pytest.mark.parametrize("setting", ["suppressed", "suppressed_first"])
-def test_wrongly_suppressed_tokens_are_refused(setting, monkeypatch):
-    right = reader.generation_settings
-    wrong = lambda *args, **options: replace(right(*args, **options), **{setting: []})  # noqa: E731
-    monkeypatch.setattr(reader, "generation_settings", wrong)
+@pytest.mark.parametrize("setting", ["banned", "banned_first"])
+def test_wrong_bans_are_refused(setting, monkeypatch):
+    right = TokenRules.of
+    monkeypatch.setattr(TokenRules, "of", lambda own: replace(right(own), **{setting: []}))
     assert is_refused(case("whisper"))
 
 
 def test_the_check_goes_through_the_cpu_kernels(monkeypatch):
     given = case("t5/flan")
-    monkeypatch.setattr(checks, "check_once", lambda model, key, check: check())
     monkeypatch.setattr(torch.nn.functional, "gelu", lambda hidden, **_: hidden.relu())
     assert is_refused(given)
 

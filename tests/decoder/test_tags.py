@@ -8,7 +8,7 @@ from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CO
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES as NLLB_TAGS
 from transformers.models.whisper.tokenization_whisper import LANGUAGES as WHISPER_LANGUAGES
 
-from twinlens import TwinlensError, decoder_lens
+from twinlens import TwinlensError, decoder_lens, tune
 from twinlens.decoder.tags import find_tag
 
 NLLB = dict.fromkeys(NLLB_TAGS, 0)
@@ -69,6 +69,7 @@ def test_nllb_gets_its_tags(target, tag):
     options = {"source_language": "it", "target_language": target, "references": "c"}
     table = decoder_lens(pair, "a b", max_new_tokens=6, **options)
     assert tokenizer.src_lang == "eng_Latn"
+    assert (table["source_language"][0], table["target_language"][0]) == ("ita_Latn", tag)
     ids = tokenizer.convert_tokens_to_ids
     source = torch.tensor([ids(["ita_Latn", "▁", "a", "▁", "b", "</s>"])])
     states = plain_decoder.site_states(model, source)
@@ -81,9 +82,16 @@ def test_nllb_gets_its_tags(target, tag):
 
 def test_an_unknown_tag_is_refused_with_the_nearest():
     with pytest.raises(TwinlensError, match=r"no language 'fra_Latin'. Did you mean 'fra_Latn'"):
-        decoder_lens(tiny.nllb(), "a", target_language="fra_Latin")
+        decoder_lens(tiny.nllb(), "a", source_language="it", target_language="fra_Latin")
+
+
+def test_both_languages_are_needed():
     with pytest.raises(TwinlensError, match="needs a target language"):
-        decoder_lens(tiny.nllb(), "a")
+        decoder_lens(tiny.nllb(), "a", source_language="it")
+    with pytest.raises(TwinlensError, match="needs a source language"):
+        decoder_lens(tiny.nllb(), "a", target_language="fr")
+    with pytest.raises(TwinlensError, match="needs a source language"):
+        tune(tiny.nllb(), "a")
 
 
 def mbart(kind):
@@ -114,7 +122,7 @@ def test_mbart_starts_as_its_own_generate_does(kind, start, forced, target, pref
     model.generation_config.forced_bos_token_id = forced and ids(forced)
     given = Case(model, tokenizer, ["a bad cafe"], ids(prefix))
     options = {"target_language": target, "max_new_tokens": 5, "references": "a"}
-    table = decoder_lens(given.pair, given.inputs, **options)
+    table = decoder_lens(given.pair, given.inputs, source_language="en", **options)
     assert rows_of(table) == given.rows(5)
     # Random weights write much the same after any prefix, and probabilities tell them apart.
     top, reference = given.states(given.inputs[0])[-1], ids(["▁", "a", "</s>"])

@@ -9,7 +9,7 @@ from decoder_cases import case, rows_of
 
 from twinlens import decoder_lens
 from twinlens.decoder import decoder, encoder
-from twinlens.decoder.threads import Share, count_workers, in_threads
+from twinlens.decoder.threads import count_workers, in_threads
 
 
 @pytest.fixture(autouse=True)
@@ -28,38 +28,17 @@ def test_shared_rows_match_the_plain_lens(name, monkeypatch):
     assert rows_of(decoder_lens(given.pair, given.inputs, max_new_tokens=8)) == given.rows(8)
 
 
-@pytest.mark.parametrize("name", ["t5/flan", "whisper"])
-def test_a_worker_that_starts_during_anothers_pass_keeps_to_its_own_rows(name, monkeypatch):
-    run_encoder, waiting = encoder.Encoder._run, []
-
-    def run_then_start_the_other(*arguments):
-        output = run_encoder(*arguments)
-        if waiting:
-            waiting.pop()()
-        return output
-
-    def one_inside_the_other(work, _):
-        waiting.append(lambda: work(Share(1, 2)))
-        work(Share(0, 2))
-
-    monkeypatch.setattr(encoder.Encoder, "_run", run_then_start_the_other)
-    monkeypatch.setattr(encoder, "in_threads", one_inside_the_other)
-    monkeypatch.setattr(encoder, "CPU_POSITIONS", 1)
-    given = case(name)
-    assert rows_of(decoder_lens(given.pair, given.inputs, max_new_tokens=8)) == given.rows(8)
-
-
 def test_workers_share_the_threads_out_and_leave_the_count_as_it_was():
     assert [count_workers(rows, 12) for rows in (1, 23, 24, 1000)] == [1, 1, 2, 2]
-    assert in_threads(lambda share: torch.get_num_threads(), 2) == [1, 1]
+    assert in_threads(lambda _: [torch.get_num_threads()], 2) == [1, 1]
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
 
 def test_one_workers_error_ends_the_others():
-    def work(share):
-        while share.index:
-            share.stop_if_cancelled()
+    def work(worker):
+        while worker.index:
+            worker.stop_if_cancelled()
             time.sleep(0.001)
         raise MemoryError
 

@@ -1,5 +1,7 @@
 import copy
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from decoder_cases import FAMILIES, TEXTS, case, rows_of, steering, top_outputs
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from twinlens import TwinlensError, TwinlensWarning, decoder_lens, tune
+from twinlens import TwinlensError, decoder_lens, tune
 from twinlens.decoder.tuned_lens import TunedLens
 from twinlens.decoder.tuning import TooLittleData
 
@@ -62,8 +64,8 @@ def test_a_saved_lens_reads_alike_and_leaves_the_top_layer_alone(fitted, tmp_pat
     tuned = decoder_lens(given.pair, TEXTS, tuned=lens, **options)
     folder = tiny.save(given.pair, tmp_path / "model")
     from_files = decoder_lens(folder, TEXTS, tuned=tmp_path / "lens.safetensors", **options)
-    pd.testing.assert_frame_equal(from_files, tuned)
-    pd.testing.assert_frame_equal(raw.query("layer == 3"), tuned.query("layer == 3"))
+    pd.testing.assert_frame_equal(from_files.drop(columns="model"), tuned.drop(columns="model"))
+    pd.testing.assert_frame_equal(raw.assign(lens="tuned")[3::4], tuned[3::4])
     assert rows_of(raw) != rows_of(tuned)
     assert tuned.attrs["settings"]["tuned"]
 
@@ -100,10 +102,23 @@ def test_clips_that_leave_no_padding_give_one_map_for_all_positions():
         decoder_lens(tiny.whisper(), tiny.tone(1), tuned=lens, sublayers=True)
 
 
-def test_reading_an_input_that_was_fitted_on_is_warned_of(fitted):
+def test_inputs_that_were_fitted_on_are_marked(fitted):
     given, lens = fitted
-    with pytest.warns(TwinlensWarning, match="tuned on 1 of these inputs, such as input 1"):
-        decoder_lens(given.pair, ["a", given.fitting_inputs()[0]], tuned=lens, max_new_tokens=1)
+    table = decoder_lens(given.pair, ["a", given.fitting_inputs()[0]], tuned=lens, max_new_tokens=1)
+    assert table["tuned_on"].tolist() == [False] * 4 + [True] * 4
+
+
+@pytest.mark.parametrize("name", ["t5", "whisper"])
+def test_a_lens_that_release_2541ccb_wrote_opens_whole(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("lenses.zip"), tmp_path)
+    folder, given = tmp_path / name, case(name)
+    inputs = [given.inputs[0], given.fitting_inputs()[0]]
+    options = {"max_new_tokens": 5, "sublayers": True, "references": "abc"}
+    table = decoder_lens(folder, inputs, tuned=folder.with_suffix(".lens"), **options)
+    then = json.loads(folder.with_suffix(".json").read_text())
+    assert table["output"].tolist() == then["output"]
+    assert table["reference_logprob"].tolist() == pytest.approx(then["reference_logprob"], abs=1e-3)
+    assert table.groupby("item")["tuned_on"].all().tolist() == [False, True]
 
 
 def test_files_that_are_no_lens_of_this_format_are_refused(fitted, tmp_path):

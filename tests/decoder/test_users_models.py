@@ -190,7 +190,7 @@ def test_a_whisper_fine_tune_keeps_its_own_language_and_task(way):
     model, processor = pair = tiny.whisper()
     options = {"references": "abc", "max_new_tokens": 3}
     expected = decoder_lens(pair, CLIPS[0], language="fr", task="translate", **options)
-    english = decoder_lens(pair, CLIPS[0], **options)
+    english = decoder_lens(pair, CLIPS[0], language="en", **options)
     if way.startswith("forced"):
         ids = processor.tokenizer.convert_tokens_to_ids(["<|fr|>", "<|translate|>"])
         config = model.config if way.endswith("config") else model.generation_config

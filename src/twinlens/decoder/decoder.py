@@ -1,21 +1,27 @@
 """Dec(states): what the model's decoder writes, or how likely it finds a text, given any states."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
+from transformers import PreTrainedModel
 
-from twinlens.decoder.beams import beam_search
-from twinlens.decoder.families import Family
-from twinlens.decoder.generate import generate
-from twinlens.decoder.greedy import greedy, token_picker
-from twinlens.decoder.settings import GenerationSettings
+from twinlens.decoder.blocks import FAST_DECODERS
+from twinlens.decoder.layout import EncoderLayout
+from twinlens.decoder.rules import Allowance, TokenRules
+from twinlens.decoder.search import (
+    Search,
+    TokenPicker,
+    Written,
+    beam_search,
+    greedy,
+    library_search,
+)
 from twinlens.decoder.stepping import Stepper
-from twinlens.decoder.threads import Share, count_workers, in_threads
+from twinlens.decoder.threads import Worker, count_workers, in_threads
 from twinlens.models.checks import require_finite
 from twinlens.models.copying import private_copy, users_hooks
 from twinlens.models.inspection import depends_on_batch, has_hooks, is_quantised
@@ -25,119 +31,126 @@ FEWEST_ROWS = 12  # for a thread, since each one reads all the weights at every 
 FORCED_BYTES = 1e8  # of logits and keys, in one teacher-forced pass
 
 
-def suits_fast_loop(model: Any, family: Family) -> bool:
-    """The fast loop does not call whole blocks, so it would skip their hooks."""
-    on_one_device = len({parameter.device for parameter in model.parameters()}) == 1
-    is_plain = not (is_quantised(model) or _has_hooks_after_encoder(model))
-    return family.parts is not None and on_one_device and is_plain
+@dataclass(frozen=True)
+class DecoderRows:
+    """What a decoder is given, on its device. A row is one input's states at one site."""
+
+    states: Tensor  # (rows, positions, width)
+    attention_mask: Tensor  # (rows, positions)
+    tokens: Tensor  # (rows, length): each row's prefix
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __getitem__(self, rows: slice) -> "DecoderRows":
+        return DecoderRows(self.states[rows], self.attention_mask[rows], self.tokens[rows])
 
 
-class Decoder:
-    """Decodes rows, on a copy of the model's modules. A row is one input's states at one site.
+def suits_fast_loop(network: PreTrainedModel) -> bool:
+    """The fast loop calls no whole block, so it would skip their hooks. It bans single tokens."""
+    decoder, head = network.get_decoder(), network.get_output_embeddings()
+    # The network itself, and for BART's kind the module that holds both halves.
+    around = [network, *(part for part in network.modules() if decoder in part.children())]
+    return (
+        network.config.model_type in FAST_DECODERS
+        and len({parameter.device for parameter in network.parameters()}) == 1
+        and not is_quantised(network)
+        and not (has_hooks(decoder) or has_hooks(head) or any(map(users_hooks, around)))
+        and not (TokenRules.of(network).banned_phrases or network.generation_config.sequence_bias)
+    )
 
-    Every method takes `states` (rows, positions, width), `attention_mask` (rows, positions) and
-    `prefixes` (rows, prefix length), on the model's device.
-    """
 
-    def __init__(
-        self, model: Any, family: Family, settings: GenerationSettings, *, fast: bool
-    ) -> None:
-        self.model = private_copy(model)
-        self.family = family
-        self.settings = settings
+class RowDecoder:
+    """Decodes rows, on a copy of the network's modules."""
+
+    def __init__(self, network: PreTrainedModel, layout: EncoderLayout, *, fast: bool) -> None:
+        self.network = private_copy(network)
+        self.layout = layout
+        self.rules = TokenRules.of(network)
         # A hook may have been written for one sequence, and is then given one.
-        self.one_at_a_time = not fast and depends_on_batch(model)
-        self.cached_tokens: float = math.inf  # over all rows; more raise a MemoryError
+        self.one_at_a_time = not fast and depends_on_batch(network)
 
-        head = self.model.get_output_embeddings()
+        head = self.network.get_output_embeddings()
         self.vocabulary = head.out_features
-        if model.dtype.itemsize < 4 and not has_hooks(head):
+        if network.dtype.itemsize < 4 and not has_hooks(head):
             head.forward = partial(float32_logits, private_copy(head))
-        self.parts = family.parts(self.model) if fast and family.parts else None
-        is_greedy = settings.num_beams == 1
-        self.pick = token_picker(self.parts) if self.parts and is_greedy else None
-        use_cpu_kernels(self.model.get_decoder(), prepack=True)
-        use_cpu_kernels(head, prepack=self.pick is None)  # `pick` has a packed copy of its own
+        self.parts = FAST_DECODERS[network.config.model_type](self.network) if fast else None
+        self.pick = TokenPicker(self.parts, self.rules) if self.parts else None
+        use_cpu_kernels(self.network.get_decoder(), prepack=True)
+        use_cpu_kernels(head, prepack=not fast)  # the picker has a packed copy of its own
 
-    def write(self, states: Tensor, attention_mask: Tensor, prefixes: Tensor) -> list[list[int]]:
-        """Each row's new tokens, with its end token if it reached one."""
-        if self.parts is None:
-            return self._generate(states, attention_mask, prefixes)
+    def write(
+        self, rows: DecoderRows, allowances: Sequence[Allowance], search: Search
+    ) -> list[Written]:
+        def write_share(worker: Worker) -> list[Written]:
+            own, allowed = rows[worker.rows], allowances[worker.rows]
+            stepper = self.stepper(own, search, worker)
+            if self.pick and search.num_beams == 1:
+                return greedy(stepper, self.pick, own.tokens, allowed)
+            return beam_search(stepper, self.rules, own.tokens, allowed, search)
 
-        def write_share(share: Share) -> list[list[int]]:
-            stepper = self.stepper(states[share.rows], attention_mask[share.rows], share)
-            if self.pick is None:
-                return beam_search(stepper, self.vocabulary, prefixes[share.rows], self.settings)
-            return greedy(stepper, self.pick, prefixes[share.rows], self.settings)
+        def write_group(group: slice) -> list[Written]:
+            given = self.rules, rows.tokens[group], allowances[group], search
+            return library_search(self.network, self._encoded(rows[group]), *given)
 
-        workers = count_workers(len(states), FEWEST_ROWS) if states.is_cpu else 1
-        shares = in_threads(write_share, workers)
-        return [shares[row % workers][row // workers] for row in range(len(states))]
+        try:
+            if not self.parts:
+                groups = self._groups(len(rows), len(rows))
+                return [output for group in groups for output in write_group(group)]
+            workers = count_workers(len(rows), FEWEST_ROWS) if rows.states.is_cpu else 1
+            return in_threads(write_share, workers)
+        except FloatingPointError:
+            require_finite(torch.tensor(torch.nan), self.network)
+            raise
 
-    def log_probabilities(
-        self, states: Tensor, attention_mask: Tensor, prefixes: Tensor, tokens: list[int]
-    ) -> list[float]:
+    def log_probabilities(self, rows: DecoderRows, tokens: list[int]) -> Tensor:
         """For each row, the summed log-probability that `tokens` follow its prefix."""
-        targets = prefixes.new_tensor(tokens).expand(len(prefixes), -1)
-        decoder_input_ids = torch.cat([prefixes, targets[:, :-1]], 1)
-        floats_per_row = decoder_input_ids.shape[1] * self.vocabulary + 2 * states[0].numel()
+        targets = rows.tokens.new_tensor(tokens).expand(len(rows), -1)
+        fed = torch.cat([rows.tokens, targets[:, :-1]], 1)
+        rows = DecoderRows(rows.states, rows.attention_mask, fed)
+        floats_per_row = fed.shape[1] * self.vocabulary + 2 * rows.states[0].numel()
         sums = []
-        for rows in self._groups(len(states), max(1, int(FORCED_BYTES / 4 / floats_per_row))):
-            logits = self.forced_logits(states[rows], attention_mask[rows], decoder_input_ids[rows])
-            all_tokens = logits[:, -len(tokens) :].float().log_softmax(2)
-            sums += all_tokens.gather(2, targets[rows, :, None]).sum((1, 2)).tolist()
-        require_finite(torch.tensor(sums), self.model)
-        return sums
+        for group in self._groups(len(rows), max(1, int(FORCED_BYTES / 4 / floats_per_row))):
+            all_tokens = self.forced_logits(rows[group])[:, -len(tokens) :].float().log_softmax(2)
+            sums.append(all_tokens.gather(2, targets[group, :, None]).sum((1, 2)))
+        require_finite(torch.cat(sums), self.network)
+        return torch.cat(sums)
 
-    def forced_logits(
-        self, states: Tensor, attention_mask: Tensor, decoder_input_ids: Tensor
-    ) -> Tensor:
-        """(rows, tokens, vocabulary), from one teacher-forced pass of the model itself."""
-        outputs = self.model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=states),
-            attention_mask=attention_mask.long(),
-            decoder_input_ids=decoder_input_ids,
-            use_cache=False,
-            return_dict=True,
+    def next_logits(self, rows: DecoderRows) -> Tensor:
+        """(rows, vocabulary), after each row's tokens."""
+        if self.parts:
+            return self.parts.logits(self.stepper(rows).feed(rows.tokens[:, None])[:, 0]).float()
+        groups = self._groups(len(rows), len(rows))
+        return torch.cat([self.forced_logits(rows[group])[:, -1].float() for group in groups])
+
+    def forced_logits(self, rows: DecoderRows) -> Tensor:
+        """(rows, tokens, vocabulary), from one teacher-forced pass of the network itself."""
+        outputs = self.network(
+            **self._encoded(rows), decoder_input_ids=rows.tokens, use_cache=False, return_dict=True
         )
-        return outputs.logits.to(states.device)
+        return outputs.logits.to(rows.states.device)
 
-    def stepper(self, states: Tensor, attention_mask: Tensor, share: Share) -> Stepper:
+    def stepper(
+        self, rows: DecoderRows, search: Search | None = None, worker: Worker | None = None
+    ) -> Stepper:
         """The fast loop's decoder, before its first token."""
 
-        def watch(hidden: Tensor, length: int) -> None:
-            share.stop_if_cancelled()
-            require_finite(hidden, self.model)
-            self._require_room(hidden.shape[0] * hidden.shape[1] * length * share.workers)
+        def watch(cached_tokens: int) -> None:
+            if search and worker:
+                worker.stop_if_cancelled()
+                search.require_room(cached_tokens * worker.workers)
 
         assert self.parts is not None
-        return Stepper(self.parts, states, attention_mask, watch, speech=self.family.speech)
+        speech = self.layout.speech
+        return Stepper(self.parts, rows.states, rows.attention_mask, watch, speech=speech)
 
-    def _generate(
-        self, states: Tensor, attention_mask: Tensor, prefixes: Tensor
-    ) -> list[list[int]]:
-        def watch(tokens: Tensor, scores: Tensor) -> Tensor:
-            require_finite(scores.amax(), self.model)
-            self._require_room(tokens.numel())
-            return scores
-
-        outputs = []
-        for rows in self._groups(len(states), len(states)):
-            given = states[rows], attention_mask[rows], prefixes[rows]
-            outputs += generate(self.model, *given, self.settings, watch)
-        return outputs
+    def _encoded(self, rows: DecoderRows) -> dict[str, Any]:
+        """The network's arguments for states that stand in for its encoder's."""
+        encoded = {"encoder_outputs": self.layout.output_type(last_hidden_state=rows.states)}
+        if self.layout.speech:  # which is never padded
+            return encoded
+        return encoded | {"attention_mask": rows.attention_mask.long()}
 
     def _groups(self, rows: int, size: int) -> Iterator[slice]:
         size = 1 if self.one_at_a_time else size
         return (slice(start, start + size) for start in range(0, rows, size))
-
-    def _require_room(self, cached_tokens: int) -> None:
-        if cached_tokens > self.cached_tokens:
-            raise MemoryError("The outputs have outgrown the batch's KV caches.")
-
-
-def _has_hooks_after_encoder(model: Any) -> bool:
-    after_encoder = model.get_decoder(), model.get_output_embeddings()
-    # The model itself, and for BART's kind the module that holds both halves.
-    around = [part for part in model.modules() if model.get_decoder() in part.children()]
-    return any(map(has_hooks, after_encoder)) or any(map(users_hooks, [model, *around]))

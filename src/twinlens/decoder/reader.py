@@ -1,138 +1,233 @@
-"""The DecoderLens on one batch, in three steps: encode, transform, decode."""
+"""The DecoderLens on batches that fit in memory, in three steps: encode, transform, decode."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
-from twinlens.decoder import memory
-from twinlens.decoder.checks import check_encoder, check_top_layer
-from twinlens.decoder.decoder import Decoder, suits_fast_loop
-from twinlens.decoder.encoder import Encoder, EncoderSite, encoder_sites
-from twinlens.decoder.families import family_of
-from twinlens.decoder.inputs import Batch, ModelInputs, warn_of_unused
-from twinlens.decoder.references import ReferenceTokens
-from twinlens.decoder.settings import generation_settings
-from twinlens.decoder.speech import SpeechInputs
-from twinlens.decoder.text import TextInputs
-from twinlens.models.batching import in_batches
+from twinlens.decoder.decoder import DecoderRows
+from twinlens.decoder.halves import Halves
+from twinlens.decoder.inputs import EncoderInputs, TextInputs, warn_of_unused
+from twinlens.decoder.layout import EncoderSite, stack_of
+from twinlens.decoder.rules import LEAST_ROOM, Allowance
+from twinlens.decoder.search import Search, Written
+from twinlens.decoder.speech import SpeechInputs, WhisperInputs
+from twinlens.errors import TwinlensError, warn
+from twinlens.models.batching import fitting_batch_size, in_batches
+from twinlens.models.inspection import depends_on_batch
+from twinlens.models.model import Model
 from twinlens.tables.inputs import Inputs
 
-# Given (items, sites, positions, width) states, their sites and their batch, it returns new states.
-Transform = Callable[[Tensor, list[EncoderSite], Batch], Tensor]
+# Batches are sized for outputs up to this long, whatever the cap, and halve if they run longer.
+PLANNED_TOKENS = 256
+
+# It overwrites (inputs, sites, positions, width) states, given their sites and `position_masks`.
+Transform = Callable[[Tensor, list[EncoderSite], list[Tensor]], None]
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the decoder made of one item. Each list has an entry for each site."""
+class Decoded:
+    """What the decoder made of one segment. Each list has an entry for each site."""
 
-    item: int
+    segment: int
+    features: Tensor  # what the encoder read
     states: Tensor  # (sites, positions, width), without padding
-    tokens: dict[str, list[list[int]]]  # by task
-    reference_logprobs: dict[str, list[float]]  # by task, where there is a reference
+    outputs: dict[str, list[Written]]  # by task
+    no_speech: list[float] | None
 
 
-def model_inputs(
-    model: Any,
-    processor: Any,
-    inputs: Inputs,
+def encoder_inputs(
+    model: Model,
+    halves: Halves,
+    given: Inputs,
     languages: Sequence[str | None] | None = None,
     task: str | Sequence[str] | None = None,
     source_language: str | None = None,
     target_language: str | None = None,
-) -> ModelInputs:
-    """Texts or clips, whichever this model takes. Arguments for the other kind get a warning."""
-    speech = family_of(model.config).speech
-    inputs = inputs.for_model(speech=speech)
-    if speech:
-        unused = {"source_language": source_language, "target_language": target_language}
-        warn_of_unused(model, "takes a language and a task", **unused)
-        return SpeechInputs(model, processor, inputs, languages, task)
-    warn_of_unused(model, "reads text", language=languages, task=task)
-    return TextInputs(model, processor, inputs, source_language, target_language)
+) -> EncoderInputs:
+    """Texts or recordings, whichever this model takes. Unused arguments are named."""
+    network, given = halves.network, given.for_model(speech=halves.layout.speech)
+    if not halves.layout.speech:
+        warn_of_unused(network, "reads text", language=languages, task=task)
+        return TextInputs(network, model.tokenizer, given, source_language, target_language)
+    tags = {"source_language": source_language, "target_language": target_language}
+    warn_of_unused(network, "hears speech", **tags)
+    if network.config.model_type == "whisper":
+        return WhisperInputs(network, model.tokenizer, given, languages, task)
+    if task not in (None, "transcribe", ["transcribe"]):
+        raise TwinlensError("This model only transcribes.")
+    warn_of_unused(network, "takes no language", language=languages)
+    return SpeechInputs(network, model.tokenizer, given)
 
 
 class Reader:
-    """A model that has passed the self-check, set up to read these inputs at these layers."""
+    """Reads one call's inputs at these sites."""
 
     def __init__(
         self,
-        model: Any,
-        inputs: ModelInputs,
-        layers: list[int] | None,
+        halves: Halves,
+        inputs: EncoderInputs,
+        sites: list[EncoderSite],
         *,
-        sublayers: bool = False,
         max_new_tokens: int | None = None,
         num_beams: int = 1,
+        transform: Transform | None = None,
     ) -> None:
-        if isinstance(inputs, TextInputs):
-            inputs.require_target_language()
-        self.model, self.inputs = model, inputs
-        self.family = family_of(model.config)
-        self.settings = generation_settings(
-            model,
-            max_new_tokens,
-            num_beams=num_beams,
-            prefix_length=inputs.prefix_length,
-            forced_bos=inputs.forced_bos,
-        )
-        self.fast = suits_fast_loop(model, self.family)
-        check_encoder(model, self.family, sublayers=sublayers)
-        self.sites = encoder_sites(model, self.family, layers, sublayers=sublayers)
-        check_top_layer(model, self.family, inputs, self.settings, fast=self.fast)
-        self.encoder = Encoder(model, self.family, self.sites)
-        self.decoder = Decoder(model, self.family, self.settings, fast=self.fast)
-        self.transform: Transform = lambda states, sites, batch: states  # the paper's lens
-        self.references: ReferenceTokens = {}
+        self.halves, self.inputs, self.sites, self.transform = halves, inputs, sites, transform
+        # The top layer is always encoded: it tells the language, and how long an output should be.
+        self.encoded_sites = list(dict.fromkeys([*sites, halves.layout.top]))
+        self.cap, self.room = max_new_tokens, inputs.room
+        self.search = Search(num_beams, inputs.forced_bos)
+        if self.cap and self.cap > self.room:
+            raise TwinlensError(
+                f"This model writes at most {self.room} new tokens, not {self.cap}."
+            )
+        if isinstance(inputs, TextInputs) and inputs.tags:
+            inputs.target_tag()
+        for task in inputs.tasks:
+            halves.check_start(inputs.prefix(0, task), inputs.generate_options(0, task))
 
-    def read(self, items: list[int]) -> list[Reading]:
-        """Dec(transform(f(Enc(w)_i))), for every item w and site i."""
-        batch = self.inputs.batch(items)
-        states = self.encoder.encode(batch)
-        states = self.transform(states, self.sites, batch)
-        return self._decode(items, states, batch)
+    def read_all(self, segments: list[int], model: Model) -> Iterator[Decoded]:
+        """`read` in batches that fit the model's budget, in the order given."""
+        longest = max(map(self.inputs.token_count, segments))
+        planned = min(self.cap or LEAST_ROOM + longest, PLANNED_TOKENS)
+        positions, sites = max(self.inputs.positions), len(self.encoded_sites)
+        floats = encoding_floats(self.halves, positions, sites)
+        floats += sites * self._decoding_floats(positions, planned)
+        size = choose_batch_size(model, self.inputs, floats)
+        prefix = self.inputs.prefix(0, self.inputs.tasks[0])
+        cached_tokens = size * sites * self.search.num_beams * (planned + len(prefix))
+        within_budget = replace(self.search, cached_tokens=cached_tokens)
 
-    def read_all(
-        self, items: list[int], batch_size: int | None = None, memory_gb: float | None = None
-    ) -> Iterator[Reading]:
-        """`read` in batches that fit, in the order given."""
-        positions, sites = max(self.inputs.lengths), len(self.sites)
-        encoding = memory.encoding_bytes(self.model, self.family, positions, sites)
-        row = memory.decoding_bytes(
-            self.model, self.family, positions, self.settings, fast=self.fast
-        )
-        size = memory.choose_batch_size(self.model, encoding + sites * row, batch_size, memory_gb)
-        planned = memory.PLANNED_TOKENS + self.inputs.prefix_length
-        room = size * sites * self.settings.num_beams * planned
+        def read_batch(batch: list[int]) -> list[Decoded]:
+            can_halve = len(batch) > 1 and not model.batch_size
+            return self.read(batch, within_budget if can_halve else self.search)
 
-        def read_within_budget(batch: list[int]) -> list[Reading]:
-            can_halve = len(batch) > 1 and batch_size is None
-            self.decoder.cached_tokens = room if can_halve else math.inf
-            return self.read(batch)
+        for batch in in_batches(read_batch, [segments], size, "DecoderLens"):
+            yield from batch
 
-        for readings in in_batches(read_within_budget, [items], size, "DecoderLens"):
-            yield from readings
-
-    def _decode(self, items: list[int], states: Tensor, batch: Batch) -> list[Reading]:
-        sites = len(self.sites)
-        readings = [
-            Reading(item, item_states[:, : self.inputs.lengths[item]], {}, {})
-            for item, item_states in zip(items, states, strict=True)
+    def read(self, segments: list[int], search: Search) -> list[Decoded]:
+        """Dec(transform(f(Enc(w)_i))), for every segment w and site i."""
+        features = [self.inputs.features(segment) for segment in segments]
+        states, attention_mask = self.halves.encoder.encode(features, self.encoded_sites)
+        if self.transform:
+            masks = position_masks(self.inputs, segments, attention_mask)
+            self.transform(states, self.encoded_sites, masks)
+        no_speech = self._listen(segments, states, attention_mask)
+        outputs = {
+            task: self._write(segments, task, states, attention_mask, search)
+            for task in self.inputs.tasks
+        }
+        return [
+            Decoded(
+                segments[at],
+                features[at],
+                states[at, : len(self.sites), :length],
+                {task: written[at][: len(self.sites)] for task, written in outputs.items()},
+                no_speech[at] if no_speech else None,
+            )
+            for at, length in enumerate(attention_mask.sum(1).tolist())
         ]
-        # The decoder sees rows: one for each item and site.
-        rows = states.flatten(0, 1)
-        attention_mask = batch.attention_mask.to(rows.device).repeat_interleave(sites, 0)
-        for task in self.inputs.tasks:
-            prefixes = self.inputs.prefixes(items, task).to(rows.device).repeat_interleave(sites, 0)
-            outputs = self.decoder.write(rows, attention_mask, prefixes)
-            for place, reading in enumerate(readings):
-                its_rows = slice(place * sites, (place + 1) * sites)
-                reading.tokens[task] = outputs[its_rows]
-                if reference := self.references.get(task, {}).get(reading.item):
-                    unpadded = attention_mask[its_rows, : reading.states.shape[1]]
-                    reading.reference_logprobs[task] = self.decoder.log_probabilities(
-                        reading.states, unpadded, prefixes[its_rows], reference
-                    )
-        return readings
+
+    def log_probabilities(
+        self, decoded: Decoded, task: str, answers: list[list[int]]
+    ) -> list[float]:
+        """At each site, the log-probability that the decoder writes any of these answers."""
+        if not answers:
+            return [torch.nan] * len(self.sites)
+        states = decoded.states[None]
+        attention_mask = states.new_ones(1, states.shape[2], dtype=torch.bool)
+        rows = _rows(states, attention_mask, [self.inputs.prefix(decoded.segment, task)])
+        each = [self.halves.decoder.log_probabilities(rows, tokens) for tokens in answers]
+        return torch.stack(each).logsumexp(0).tolist()
+
+    def _listen(
+        self, segments: list[int], states: Tensor, attention_mask: Tensor
+    ) -> list[list[float]] | None:
+        """Whisper's first token: the language, at the top, and each site's chance of no speech."""
+        if not isinstance(self.inputs, WhisperInputs):
+            return None
+        rows = _rows(states, attention_mask, [[self.inputs.start]] * len(segments))
+        logits = self.halves.decoder.next_logits(rows).unflatten(0, states.shape[:2])
+        for segment, top_logits in zip(segments, logits[:, -1], strict=True):
+            self.inputs.detect_language(segment, top_logits)
+        return self.inputs.no_speech(logits[:, : len(self.sites)]).tolist()
+
+    def _write(
+        self, segments: list[int], task: str, states: Tensor, attention_mask: Tensor, search: Search
+    ) -> list[list[Written]]:
+        """For each segment, its sites' outputs. With no cap, the top layer writes first."""
+        prefixes = [self.inputs.prefix(segment, task) for segment in segments]
+
+        def write(chosen: Tensor, allowances: list[Allowance]) -> list[list[Written]]:
+            sites = chosen.shape[1]
+            each_row = [allowance for allowance in allowances for _ in range(sites)]
+            rows = _rows(chosen, attention_mask, prefixes)
+            outputs = self.halves.decoder.write(rows, each_row, search)
+            return [outputs[start : start + sites] for start in range(0, len(outputs), sites)]
+
+        if self.cap:
+            return write(states[:, : len(self.sites)], [Allowance(self.cap)] * len(segments))
+        for_top = [Allowance.for_top(self.inputs.token_count(at), self.room) for at in segments]
+        tops = write(states[:, -1:], for_top)
+        if len(self.encoded_sites) == 1:
+            return tops
+        pairs = zip(for_top, tops, strict=True)
+        for_inner = [allowed.for_inner(top.tokens, self.room) for allowed, (top,) in pairs]
+        inner = write(states[:, :-1], for_inner)
+        return [own + top for own, top in zip(inner, tops, strict=True)]
+
+    def _decoding_floats(self, positions: int, tokens: int) -> int:
+        """For one row: its KV caches, a copy of its states, and the logits that `generate` holds."""
+        decoder, beams = self.halves.decoder, self.search.num_beams
+        depth = len(stack_of(decoder.network.get_decoder())[1])
+        if decoder.parts:
+            source, logits = 0 if self.halves.layout.speech else positions, 0
+        else:
+            source, logits = positions * beams, 3 * decoder.vocabulary * beams
+        return (2 * depth * (tokens * beams + source) + positions) * _width(self.halves) + logits
+
+
+def position_masks(
+    inputs: EncoderInputs, segments: list[int], attention_mask: Tensor
+) -> list[Tensor]:
+    """(inputs, positions) masks: what holds input, and the padding that Whisper attends to."""
+    if not isinstance(inputs, WhisperInputs):
+        return [attention_mask]
+    filled = torch.tensor([inputs.filled(segment) for segment in segments])
+    holds_sound = (torch.arange(attention_mask.shape[1]) < filled[:, None]).to(attention_mask)
+    return [holds_sound, ~holds_sound]
+
+
+def choose_batch_size(model: Model, inputs: EncoderInputs, floats_each: int) -> int:
+    """The caller's size, or else what fits the budget."""
+    if model.batch_size and model.memory_gb:
+        warn("memory_gb has no effect, since batch_size is given.")
+    network = inputs.network
+    if depends_on_batch(network) or not inputs.suits_batches:
+        return 1
+    bytes_each = floats_each * network.dtype.itemsize
+    return model.batch_size or fitting_batch_size(bytes_each, network, model.memory_gb)
+
+
+def encoding_floats(halves: Halves, positions: int, sites: int) -> int:
+    """For one segment: its states, and the encoder's working memory."""
+    heads = 0 if halves.layout.speech else getattr(halves.network.config, "num_attention_heads", 1)
+    return (sites + 12) * positions * _width(halves) + 3 * heads * positions**2
+
+
+def _width(halves: Halves) -> int:
+    """The largest T5s attend in more dimensions than their states have."""
+    config = halves.network.config
+    return max(halves.layout.width, getattr(config, "d_kv", 0) * getattr(config, "num_heads", 0))
+
+
+def _rows(states: Tensor, attention_mask: Tensor, prefixes: list[list[int]]) -> DecoderRows:
+    """A row for each input and site of (inputs, sites, positions, width) states."""
+    sites, tokens = states.shape[1], torch.tensor(prefixes, device=states.device)
+    return DecoderRows(
+        states.flatten(0, 1),
+        attention_mask.repeat_interleave(sites, 0),
+        tokens.repeat_interleave(sites, 0),
+    )

@@ -1,115 +1,178 @@
-"""Clips made ready for Whisper, with the language and task forced at every layer."""
+"""Recordings made ready for a model, in windows, and Whisper's language and task."""
 
+import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from twinlens.arguments import choice, is_many
-from twinlens.decoder.inputs import Batch, ModelInputs
+from twinlens.decoder.inputs import EncoderInputs, short_digest
 from twinlens.decoder.tags import find_tag
 from twinlens.errors import TwinlensError
-from twinlens.tables.audio import RATE, Clip, check_clip, load_clip
+from twinlens.models.model import Processor
+from twinlens.tables.audio import RATE, Clip, Window, check_clip, load_clip, windows_of
 from twinlens.tables.inputs import Inputs
 
 TASKS = ("transcribe", "translate")
-SAMPLES_PER_POSITION = 320
+POSITIONS_PER_SECOND = 50  # Whisper's, and no fewer than Moonshine's
+TOKENS_PER_SECOND = 10  # of the fastest speech
+FEWEST_SAMPLES = 1600  # that an encoder's convolutions are given
 LANGUAGE_TOKEN = re.compile(r"<\|[a-z]{2,3}\|>")
 # English-only models list the language tokens too, but have GPT-2's vocabulary, which ends here.
 ENGLISH_ONLY_END = 50256
 
 
-class SpeechInputs(ModelInputs):
-    """Checked clips. Each is read from its file only when its batch is due."""
+class SpeechInputs(EncoderInputs):
+    """Checked recordings. A window is read from its file only when its batch is due."""
+
+    suits_batches = False  # padding would change the states of an encoder that norms over time
+
+    def __init__(self, network: PreTrainedModel, processor: Processor, clips: Inputs) -> None:
+        if not hasattr(processor, "feature_extractor"):
+            raise TwinlensError("A speech model needs its processor, not only its tokenizer.")
+        super().__init__(network, processor.tokenizer)
+        self.given, self.extractor = clips, processor.feature_extractor
+        self.tasks, self.settings = ["transcribe"], {}
+        for item, clip in enumerate(clips.items):
+            check_clip(clip, self._name(item))
+        self.items, self.windows = [], list[Window]()
+        for item, clip in enumerate(clips.items):
+            windows = windows_of(clip, self._name(item))
+            self.items += [item] * len(windows)
+            self.windows += windows
+        self.digests = [_digest(clip) for clip in clips.items]
+        self.positions = [self.filled(segment) for segment in range(len(self.items))]
+
+    def features(self, segment: int) -> Tensor:
+        item = self.items[segment]
+        samples = load_clip(self.given.items[item], self._name(item), self.windows[segment])
+        samples = np.pad(samples, (0, max(0, FEWEST_SAMPLES - len(samples))))
+        extracted = self.extractor(samples, sampling_rate=RATE, return_tensors="pt")
+        return extracted[self.network.main_input_name][0]
+
+    def token_count(self, segment: int) -> int:
+        return math.ceil(self.windows[segment].seconds * TOKENS_PER_SECOND)
+
+    def filled(self, segment: int) -> int:
+        window = self.windows[segment]
+        return math.ceil((window.stop - window.first) * POSITIONS_PER_SECOND / window.rate)
+
+    def columns(self, segment: int, task: str) -> dict[str, Any]:
+        first, stop, rate = self.windows[segment]
+        return {"task": task, "start": first / rate, "end": stop / rate, "unknown_input": False}
+
+    def identity(self, segment: int) -> Hashable:
+        return super().identity(segment), self.windows[segment]
+
+    def _name(self, item: int) -> str:
+        clip = self.given.items[item]
+        return str(clip) if isinstance(clip, str | Path) else f"Clip {item}"
+
+
+class WhisperInputs(SpeechInputs):
+    """The language and the task are forced at every layer."""
+
+    suits_batches = True  # every window is filled up to 30 seconds
 
     def __init__(
         self,
-        model: Any,
-        processor: Any,
+        network: PreTrainedModel,
+        processor: Processor,
         clips: Inputs,
         languages: Sequence[str | None] | None,
         task: str | Sequence[str] | None,
     ) -> None:
-        if not hasattr(processor, "feature_extractor"):
-            raise TwinlensError("A speech model needs its processor, not only its tokenizer.")
-        self.tokenizer, self.extractor = processor.tokenizer, processor.feature_extractor
-        self.clips: list[Clip] = clips.items
-        self.lengths = [model.config.max_source_positions] * len(clips)
-        self.start = model.generation_config.decoder_start_token_id
-        self.tokens = _special_tokens(model.generation_config, self.tokenizer)
+        super().__init__(network, processor, clips)
+        self.positions = [network.config.max_source_positions] * len(self.items)
+        self.start = network.generation_config.decoder_start_token_id
+        self.tokens = _special_tokens(network.generation_config, self.tokenizer)
+        tags = self.tokens.get("lang_to_id", {"en": 0})
+        self.language_tokens = {tag.strip("<|>"): id_ for tag, id_ in tags.items()}
 
-        own_language, own_task = _own_choices(model, self.tokens)
+        own_language, own_task = _own_choices(network, self.tokens)
         self.tasks = task_names(own_task if task is None else task)
-        spellings = [spelling or own_language for spelling in languages or [None] * len(clips)]
-        self.languages = self._codes(spellings, clips)
+        if not self.tokens["is_multilingual"]:
+            own_language = "en"
+            if self.tasks != ["transcribe"]:
+                raise TwinlensError("This model only transcribes English.")
+        codes = self._codes([named or own_language for named in languages or [None] * len(clips)])
+        self.named_languages = [codes[item] for item in self.items]
+        self.detected_languages: dict[int, str] = {}
         self.settings = {
-            "language": self.languages if len(set(self.languages)) > 1 else self.languages[0],
+            "language": codes if len(set(codes)) > 1 else codes[0],
             "task": self.tasks if is_many(task) else self.tasks[0],
         }
-        if not self.tokens["is_multilingual"] and self.tasks != ["transcribe"]:
-            raise TwinlensError("This model only transcribes English.")
-        for item, clip in enumerate(self.clips):
-            check_clip(clip, self._name(item))
 
-    def batch(self, items: list[int]) -> Batch:
-        samples = [load_clip(self.clips[item], self._name(item)) for item in items]
-        spectra = self.extractor(samples, sampling_rate=RATE, return_tensors="pt").input_features
-        attention_mask = torch.ones(len(items), self.lengths[0], dtype=torch.bool)
-        filled = [math.ceil(len(clip) / SAMPLES_PER_POSITION) for clip in samples]
-        return Batch(spectra, attention_mask, filled)
+    def language(self, segment: int) -> str:
+        """Until one is detected, the self-check makes do with any."""
+        named, detected = self.named_languages[segment], self.detected_languages.get(segment)
+        return named or detected or next(iter(self.language_tokens))
 
-    def prefix(self, item: int, task: str) -> list[int]:
+    def detect_language(self, segment: int, logits: Tensor) -> None:
+        """From the top layer's (vocabulary,) logits after the start token, as Whisper does."""
+        likeliest = int(logits[list(self.language_tokens.values())].argmax())
+        self.detected_languages[segment] = list(self.language_tokens)[likeliest]
+
+    def no_speech(self, logits: Tensor) -> Tensor:
+        """The probability of <|nospeech|>, from (..., vocabulary) logits after the start token."""
+        return logits.softmax(-1)[..., self.tokens["no_timestamps_token_id"] - 1]
+
+    def columns(self, segment: int, task: str) -> dict[str, Any]:
+        return super().columns(segment, task) | {"language": self.language(segment)}
+
+    def identity(self, segment: int) -> Hashable:
+        return super().identity(segment), self.named_languages[segment]
+
+    def prefix(self, segment: int, task: str) -> list[int]:
         no_timestamps = self.tokens["no_timestamps_token_id"]
         if not self.tokens["is_multilingual"]:
             return [self.start, no_timestamps]
-        language = self.tokens["lang_to_id"][f"<|{self.languages[item]}|>"]
+        language = self.language_tokens[self.language(segment)]
         return [self.start, language, self.tokens["task_to_id"][task], no_timestamps]
 
-    def generate_options(self, item: int, task: str) -> dict[str, Any]:
+    def generate_options(self, segment: int, task: str) -> dict[str, Any]:
         # Left to itself, Whisper's `generate` goes on to further windows.
         options = self.tokens | {"force_unique_generate_call": True}
         if self.tokens["is_multilingual"]:
-            return options | {"language": f"<|{self.languages[item]}|>", "task": task}
+            return options | {"language": f"<|{self.language(segment)}|>", "task": task}
         return options
 
-    def reference_tokens(self, texts: list[str]) -> list[list[int]]:
-        spaced = [f" {text.strip()}" for text in texts]  # as Whisper starts every transcript
-        return [self.tokenizer.encode(text, add_special_tokens=False) for text in spaced]
+    def answer_tokens(self, text: str) -> list[int]:
+        text = text.strip()
+        return super().answer_tokens(text and f" {text}")  # as Whisper starts every transcript
 
-    def content(self, item: int) -> bytes:
-        clip = self.clips[item]
-        if isinstance(clip, str | Path):
-            return Path(clip).read_bytes()
-        if isinstance(clip, bytes):
-            return clip
-        samples, rate = clip if isinstance(clip, tuple) else (clip, RATE)
-        return f"{rate} {samples.shape} {samples.dtype}".encode() + np.asarray(samples).tobytes()
-
-    def _codes(self, spellings: list[Any], clips: Inputs) -> list[str]:
-        codes: dict[str, str] = {}
-        for item, spelling in enumerate(spellings):
-            if str(spelling) in codes:
+    def _codes(self, languages: list[Any]) -> list[str | None]:
+        codes: dict[str, str | None] = {"None": None}
+        for item, language in enumerate(languages):
+            if repr(language) in codes:
                 continue
+            spelling = language
+            if isinstance(language, str):
+                spelling = TO_LANGUAGE_CODE.get(language.lower(), language.strip("<|>"))
             try:
-                codes[str(spelling)] = self._code(spelling)
+                codes[repr(language)] = find_tag(spelling, self.language_tokens)
             except TwinlensError as error:
-                raise TwinlensError(f"{clips.place(item)} cannot be read. {error}") from None
-        return [codes[str(spelling)] for spelling in spellings]
+                raise TwinlensError(f"{self.given.place(item)} cannot be read. {error}") from None
+        return [codes[repr(language)] for language in languages]
 
-    def _code(self, language: Any) -> str:
-        tags = {tag.strip("<|>"): id_ for tag, id_ in self.tokens.get("lang_to_id", {}).items()}
-        if isinstance(language, str):
-            language = TO_LANGUAGE_CODE.get(language.lower(), language.strip("<|>"))
-        return find_tag(language, tags or {"en": 0})
 
-    def _name(self, item: int) -> str:
-        clip = self.clips[item]
-        return str(clip) if isinstance(clip, str | Path) else f"Clip {item}"
+def _digest(clip: Clip) -> int:
+    if isinstance(clip, str | Path):
+        with Path(clip).open("rb") as file:
+            return short_digest(hashlib.file_digest(file, "sha256"))
+    if isinstance(clip, bytes):
+        return short_digest(hashlib.sha256(clip))
+    samples, rate = clip if isinstance(clip, tuple) else (clip, RATE)
+    hashed = hashlib.sha256(f"{rate} {samples.shape} {samples.dtype}".encode())
+    hashed.update(np.ascontiguousarray(samples).data)
+    return short_digest(hashed)
 
 
 def task_names(task: Any) -> list[str]:
@@ -120,7 +183,7 @@ def task_names(task: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _special_tokens(config: Any, tokenizer: Any) -> dict[str, Any]:
+def _special_tokens(config: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     """A generation config's entries for the prefix. Older ones lack some, which tokenizers have."""
     added = tokenizer.get_added_vocab()
     languages = {token: id_ for token, id_ in added.items() if LANGUAGE_TOKEN.fullmatch(token)}
@@ -142,15 +205,15 @@ def _special_tokens(config: Any, tokenizer: Any) -> dict[str, Any]:
     return tokens
 
 
-def _own_choices(model: Any, tokens: dict[str, Any]) -> tuple[str, str]:
+def _own_choices(network: PreTrainedModel, tokens: dict[str, Any]) -> tuple[str | None, str]:
     """The language and task that a fine-tune names, in either of the two ways there have been."""
-    config = model.generation_config
+    config = network.generation_config
     forced = getattr(config, "forced_decoder_ids", None)
-    forced = forced or getattr(model.config, "forced_decoder_ids", None) or []
+    forced = forced or getattr(network.config, "forced_decoder_ids", None) or []
     forced_ids = [id_ for _, id_ in forced]
 
-    def choose(name: str, table: str, default: str) -> str:
+    def choose(name: str, table: str) -> str | None:
         names = [key for key, id_ in tokens.get(table, {}).items() if id_ in forced_ids]
-        return getattr(config, name, None) or next(iter(names), default)
+        return getattr(config, name, None) or next(iter(names), None)
 
-    return choose("language", "lang_to_id", "en"), choose("task", "task_to_id", "transcribe")
+    return choose("language", "lang_to_id"), choose("task", "task_to_id") or "transcribe"

@@ -1,25 +1,27 @@
 """Language tags, which a multilingual tokenizer would silently turn into <unk> if unknown."""
 
 import re
-from typing import Any
 
 import langcodes
 from langcodes.data_dicts import MACROLANGUAGES
+from transformers import PreTrainedTokenizerBase
 
 from twinlens.errors import TwinlensError, suggest
 from twinlens.text.languages import language_code
 
-TAG = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}")  # NLLB's, and mBART's
+# NLLB's, mBART's and SeamlessM4T's.
+TAG = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}|[a-z]{2}_[A-Z]{2}|__[a-z]{3}(_[A-Z][a-z]{3})?__")
 # Where a model has several members of a macrolanguage in one script, the one usually meant.
 USUAL_MEMBER = {"ak": "aka", "fa": "pes", "no": "nob", "tw": "twi"}
 
 
-def language_tags(tokenizer: Any) -> dict[str, int]:
+def language_tags(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
     """Each tag's token id. Empty for a model that takes none."""
     if not hasattr(tokenizer, "src_lang"):
         return {}
-    added = {tag: id_ for tag, id_ in tokenizer.get_added_vocab().items() if TAG.fullmatch(tag)}
-    return getattr(tokenizer, "lang_code_to_id", None) or added
+    added = tokenizer.get_added_vocab().items()
+    tags = {tag.strip("_"): id_ for tag, id_ in added if TAG.fullmatch(tag)}
+    return getattr(tokenizer, "lang_code_to_id", None) or tags
 
 
 def find_tag(language: str, tags: dict[str, int]) -> str:
@@ -53,7 +55,8 @@ def _matches(language: str, tags: list[str]) -> list[str]:
     if len(matches) > 1:
         has_subtags = "-" in language and langcodes.tag_is_valid(language)
         script = langcodes.get(language if has_subtags else code).maximize().script
-        return [tag for tag in matches if tag.endswith(f"_{script}")] or matches
+        in_script = [tag for tag in matches if tag.endswith(f"_{script}")]
+        return in_script or [tag for tag in matches if "_" not in tag] or matches
     return matches
 
 

@@ -18,8 +18,8 @@ MOST_WORKERS = 4  # more would queue for Python's lock. Further cores work withi
 
 
 @dataclass(frozen=True)
-class Share:
-    """One worker's part. Taking every n-th row gives each as many long ones as the others."""
+class Worker:
+    """One thread's part. Taking every n-th row gives each as many long ones as the others."""
 
     index: int = 0
     workers: int = 1
@@ -42,31 +42,32 @@ def count_workers(rows: int, fewest_rows: int) -> int:
     return max(count for count in range(1, most + 1) if threads % count == 0)
 
 
-def in_threads(work: Callable[[Share], Result], workers: int) -> list[Result]:
-    """Run `work` on each share at once. The first error ends them all."""
+def in_threads(work: Callable[[Worker], list[Result]], workers: int) -> list[Result]:
+    """The results for all rows, in order, of workers that run at once. One error ends them all."""
     if workers == 1:
-        return [work(Share())]
+        return work(Worker())
     threads, cancelled = torch.get_num_threads(), Event()
-    shares = [Share(index, workers, cancelled) for index in range(workers)]
+    crew = [Worker(index, workers, cancelled) for index in range(workers)]
     # Setting a thread's count also sets the default for new threads, so that is put back.
     all_set = Barrier(workers, action=lambda: _set_default_threads(threads))
 
-    def run(share: Share) -> Result:
+    def run(worker: Worker) -> list[Result]:
         torch.get_num_threads()  # a thread takes the default on first use, so let it do that now
         torch.set_num_threads(threads // workers)
         all_set.wait()
         with torch.no_grad():
-            return work(share)
+            return work(worker)
 
     with ThreadPoolExecutor(workers) as pool:
         try:
-            futures = [pool.submit(run, share) for share in shares]
+            futures = [pool.submit(run, worker) for worker in crew]
             for future in as_completed(futures):
                 future.result()  # raises the first error
         finally:
             cancelled.set()
             all_set.abort()
-    return [future.result() for future in futures]
+    results = [future.result() for future in futures]
+    return [results[row % workers][row // workers] for row in range(sum(map(len, results)))]
 
 
 def _set_default_threads(threads: int) -> None:

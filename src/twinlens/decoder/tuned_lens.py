@@ -4,25 +4,67 @@ import json
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from twinlens.decoder.encoder import EncoderSite, top_site
-from twinlens.decoder.families import family_of
-from twinlens.decoder.identity import Identity, identity_of
-from twinlens.decoder.inputs import Batch, ModelInputs
-from twinlens.decoder.reader import Transform
-from twinlens.errors import TwinlensError, warn
+from twinlens.decoder.halves import PROBE_POSITIONS, Halves
+from twinlens.decoder.layout import EncoderSite
+from twinlens.errors import TwinlensError
 from twinlens.files import atomic, check_outputs
-from twinlens.models.inspection import model_name
+from twinlens.models.checks import tolerance
+from twinlens.models.inspection import model_name, model_revision
 from twinlens.models.kernels import float32_product
 
 FORMAT_VERSION = 1
 METADATA_KEY = "twinlens_tuned_lens"
+KEPT_LOGITS = 256
+LEAST_TOLERANCE = 2e-3  # GPUs run float32 convolutions with fewer bits
+
+
+@dataclass(frozen=True, eq=False)
+class ModelIdentity:
+    """A model's names, for people, and its outputs on a fixed input, for comparing.
+
+    Names will not do: a folder may hold any model, and one model has many names. Nor will a hash of
+    the weights, which changes with the dtype and when an adapter is merged.
+    """
+
+    name: str
+    revision: str | None
+    model_type: str
+    layers: int
+    tolerance: float = field(repr=False)  # the relative error to expect of its precision
+    states: Tensor = field(repr=False)  # the encoder's output
+    logits: Tensor = field(repr=False)
+
+    @classmethod
+    def of(cls, halves: Halves) -> "ModelIdentity":
+        """The user's hooks are no part of it, so a lens can be used on a model that is steered."""
+        network, rows = halves.network, halves.probe_rows(list(range(PROBE_POSITIONS)))
+        logits = halves.probe_decoder.forced_logits(rows)[0, :, :KEPT_LOGITS]
+        return cls(
+            name=network.name_or_path,
+            revision=model_revision(network),
+            model_type=network.config.model_type,
+            layers=halves.layout.top.layer,
+            tolerance=tolerance(network),
+            states=rows.states[rows.attention_mask].float().cpu(),
+            logits=logits.float().cpu().contiguous(),
+        )
+
+    def matches(self, other: "ModelIdentity") -> bool:
+        """Whether the two differ by no more than rounding."""
+        allowed = max(self.tolerance, other.tolerance, LEAST_TOLERANCE)
+
+        def close(first: Tensor, second: Tensor) -> bool:
+            if first.shape != second.shape:
+                return False
+            return bool((first - second).norm() <= allowed * first.norm())
+
+        same_kind = (self.model_type, self.layers) == (other.model_type, other.layers)
+        return same_kind and close(self.states, other.states) and close(self.logits, other.logits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +75,7 @@ class TunedLens:
     the padding that fills the rest of its 30 seconds.
     """
 
-    identity: Identity  # of the model that it was fitted on
+    identity: ModelIdentity  # of the model that it was fitted on
     sites: list[EncoderSite] = field(repr=False)
     weights: Tensor = field(repr=False)  # (sites, maps, width, width), outputs by inputs
     biases: Tensor = field(repr=False)  # (sites, maps, width)
@@ -71,55 +113,37 @@ class TunedLens:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             probe = {"states": tensors.pop("probe_states"), "logits": tensors.pop("probe_logits")}
             sites = [EncoderSite(*site) for site in about["sites"]]
-            return cls(Identity(**about["model"], **probe), sites, **tensors)
+            return cls(ModelIdentity(**about["model"], **probe), sites, **tensors)
         except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
             raise TwinlensError(
                 f"{path} is not a tuned lens, or is damaged. Run `tune` again to remake it."
             ) from error
 
-    def transform_for(self, model: Any, inputs: ModelInputs, sites: list[EncoderSite]) -> Transform:
-        """The lens as a step of `Reader.read`, unless it was fitted for something else."""
-        if not self.identity.matches(identity_of(model)):
+    def check(self, halves: Halves, sites: list[EncoderSite]) -> None:
+        """Refuse another model than the lens's own, or sites that it has no maps for."""
+        if not self.identity.matches(ModelIdentity.of(halves)):
+            own = f"{self.identity.name or 'which had no name'} ({self.identity.model_type})"
             raise TwinlensError(
-                f"This lens was tuned on another model, {self.identity.label}. "
-                f"{model_name(model)} has other weights, so run `tune` on it."
+                f"This lens was tuned on another model, {own}. "
+                f"{model_name(halves.network)} has other weights, so run `tune` on it."
             )
-        top = top_site(model, family_of(model.config))
-        if not set(sites) <= {*self.sites, top}:
+        if not set(sites) <= {*self.sites, halves.layout.top}:
             raise TwinlensError("This lens was tuned with sublayers=False, so it cannot read them.")
-        fitted_on = set(self.fitted_on.tolist())
-        seen = [item for item in range(len(inputs.lengths)) if inputs.digest(item) in fitted_on]
-        if seen:
-            warn(
-                f"The lens was tuned on {len(seen)} of these inputs, such as input {seen[0]}. "
-                "Their inner layers will look better than they are."
-            )
-        return self._transform
 
-    def _transform(self, states: Tensor, sites: list[EncoderSite], batch: Batch) -> Tensor:
-        """Overwrite (items, sites, positions, width) states. The top layer has no map."""
-        masks = position_masks(batch)
-        for place, site in enumerate(sites):
+    def transform(self, states: Tensor, sites: list[EncoderSite], masks: list[Tensor]) -> None:
+        """Overwrite (inputs, sites, positions, width) states. The top layer has no map."""
+        for site, site_states in zip(sites, states.unbind(1), strict=True):
             if site not in self.sites:
                 continue
             index = self.sites.index(site)
-            site_states = states[:, place]
             for weight, bias, mask in zip(
-                self.weights[index], self.biases[index], masks, strict=False
+                self.weights[index], self.biases[index], masks, strict=True
             ):
                 mapped = float32_product(weight.to(states.device))(site_states[mask].float())
                 site_states[mask] = (mapped + bias.to(states.device)).to(states.dtype)
-        return states
 
 
-def position_masks(batch: Batch) -> tuple[Tensor, Tensor]:
-    """(items, positions) masks: what holds input, and the padding that the model attends to."""
-    positions = torch.arange(batch.attention_mask.shape[1])
-    filled = positions < torch.tensor(batch.filled)[:, None]
-    return filled, batch.attention_mask & ~filled
-
-
-def as_tuned_lens(tuned: Any) -> TunedLens | None:
+def as_tuned_lens(tuned: object) -> TunedLens | None:
     """Check the argument `tuned`, and read it if it is a file."""
     if tuned is None or isinstance(tuned, TunedLens):
         return tuned

@@ -1,17 +1,20 @@
-"""Clips in any common format, as the mono 16 kHz samples that Whisper takes."""
+"""Recordings in any common format, as windows of the mono 16 kHz samples that models take."""
 
 import io
 from os.path import isfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 
 from twinlens import limits
-from twinlens.errors import TwinlensError, warn
+from twinlens.errors import TwinlensError
 
 RATE = 16_000
 LOUDEST = 16  # decoded samples overshoot 1 a little, and integers cast to floats by far
+PAUSE_SECONDS = 0.2  # a window ends in the quietest stretch of this length
+SEARCHED_SECONDS = 5  # among its last so many
 
 # A path, a file's bytes, samples at 16 kHz, or (samples, rate).
 Clip = str | Path | bytes | np.ndarray | tuple[np.ndarray, int]
@@ -21,16 +24,27 @@ class NoSoundError(TwinlensError):
     """A clip that is empty or damaged, as a few are in every large corpus."""
 
 
-def check_clip(clip: Clip, name: str) -> None:
-    """Refuse a clip that is unreadable, empty or past a limit, without decoding it."""
+class Window(NamedTuple):
+    """A stretch of a recording, in the recording's own frames."""
+
+    first: int
+    stop: int
+    rate: int
+
+    @property
+    def seconds(self) -> float:
+        return (self.stop - self.first) / self.rate
+
+
+def check_clip(clip: Clip, name: str) -> Window:
+    """The whole clip's extent. One that is unreadable, empty or past a limit is refused."""
     if isinstance(clip, str | Path | bytes):
         with _open(clip, name) as file:
             frames, channels, rate = file.frames, file.channels, file.samplerate
     else:
-        samples, rate = _samples(clip, name)
+        samples, rate = _array(clip, name)
         frames, channels = samples.shape
-        if np.abs(samples).max(initial=0) > LOUDEST:
-            warn(f"{name} has samples far outside -1 to 1. Scale them, or give them as integers.")
+        _check_scale(samples, name)
     if not frames or not channels:
         raise NoSoundError(f"{name} holds no sound.")
     if channels > limits.CLIP_CHANNELS:
@@ -43,58 +57,94 @@ def check_clip(clip: Clip, name: str) -> None:
             f"{name} has a sample rate of {rate}. It must be from "
             f"{limits.LOWEST_SAMPLE_RATE:,} to {limits.HIGHEST_SAMPLE_RATE:,}."
         )
-    if frames > limits.CLIP_SECONDS * rate:
+    if frames > limits.RECORDING_HOURS * 3600 * rate:
         raise TwinlensError(
-            f"{name} lasts {frames / rate:.1f} s, and Whisper hears at most "
-            f"{limits.CLIP_SECONDS} s. Split it into shorter clips."
+            f"{name} lasts {frames / rate / 3600:.1f} hours, and the limit is "
+            f"{limits.RECORDING_HOURS}. Split it into shorter recordings."
         )
+    return Window(0, frames, rate)
 
 
-def load_clip(clip: Clip, name: str) -> np.ndarray:
-    """A clip's samples, mixed down and at 16 kHz."""
-    samples, rate = _samples(clip, name)
-    mono = samples.mean(axis=1)
-    if rate != RATE:
+def windows_of(clip: Clip, name: str) -> list[Window]:
+    """The clip in windows that a model can hear at once. They meet in pauses, to spare words."""
+    first, frames, rate = check_clip(clip, name)
+    longest, searched = limits.CLIP_SECONDS * rate, SEARCHED_SECONDS * rate
+    pause = int(PAUSE_SECONDS * rate)
+    windows = []
+    while frames - first > longest:
+        # The last two share what is left, since a scrap has too little to tell a language by.
+        latest = first + min(longest, (frames - first + searched) // 2)
+        samples = _mono(clip, name, Window(latest - searched, latest, rate))
+        energy = np.square(samples, dtype=np.float64).cumsum()
+        stop = latest - searched + int((energy[pause:] - energy[:-pause]).argmin()) + pause // 2
+        windows.append(Window(first, stop, rate))
+        first = stop
+    return [*windows, Window(first, frames, rate)]
+
+
+def load_clip(clip: Clip, name: str, window: Window | None = None) -> np.ndarray:
+    """A clip's samples, or one window's, mixed down and at 16 kHz."""
+    window = window or check_clip(clip, name)
+    samples = _mono(clip, name, window)
+    if window.rate != RATE:
         from scipy.signal import resample_poly  # slow to import, and text models never need it
 
-        mono = resample_poly(mono, RATE, rate)
-    return mono.astype(np.float32)
+        samples = resample_poly(samples, RATE, window.rate)
+    return samples.astype(np.float32)
 
 
-def _samples(clip: Clip, name: str) -> tuple[np.ndarray, int]:
-    """Samples as (frames, channels) between -1 and 1, and their rate."""
+def _mono(clip: Clip, name: str, window: Window) -> np.ndarray:
+    """From -1 to 1, at the clip's own rate."""
     if isinstance(clip, str | Path | bytes):
-        samples, rate = _decoded(clip, name)
+        samples = _decoded(clip, name, window)
     else:
-        given, rate = clip if isinstance(clip, tuple) else (clip, RATE)
-        samples = _scaled(np.asarray(given), name)
-        samples = samples[:, None] if samples.ndim == 1 else samples
-        samples = samples.T if len(samples) < samples.shape[1] else samples
-    if not np.isfinite(samples).all():
-        raise TwinlensError(f"{name} has samples that are NaN or infinite.")
-    return samples, rate
+        samples = _array(clip, name)[0][window.first : window.stop]
+    if samples.dtype.kind != "f":
+        samples = samples / 2.0 ** (8 * samples.dtype.itemsize - 1) - (samples.dtype.kind == "u")
+    return samples.mean(axis=1)
 
 
-def _decoded(clip: str | Path | bytes, name: str) -> tuple[np.ndarray, int]:
+def _decoded(clip: str | Path | bytes, name: str, window: Window) -> np.ndarray:
     with _open(clip, name) as file:
         try:
-            samples = file.read(dtype="float32", always_2d=True)
+            if window.first:
+                file.seek(window.first)
+            samples = file.read(window.stop - window.first, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise NoSoundError(f"{name} is damaged: {error.error_string}") from error
-        if not len(samples):  # though its header promised some
-            raise NoSoundError(f"{name} holds no sound.")
-        return samples, file.samplerate
+    # An MP3's header may promise a little more than it holds.
+    if not len(samples) or len(samples) < window.stop - window.first - window.rate:
+        raise NoSoundError(f"{name} is damaged: it holds less sound than its header says.")
+    _check_scale(samples, name)
+    return samples
 
 
-def _scaled(samples: np.ndarray, name: str) -> np.ndarray:
+def _array(clip: np.ndarray | tuple[np.ndarray, int], name: str) -> tuple[np.ndarray, int]:
+    """The samples as (frames, channels), not copied, and their rate."""
+    given, rate = clip if isinstance(clip, tuple) else (clip, RATE)
+    samples = np.asarray(given)
     if samples.dtype.kind not in "fiu" or samples.ndim not in (1, 2):
         raise TwinlensError(f"{name} is neither a path nor an array of samples.")
+    if samples.ndim == 1:
+        return samples[:, None], rate
+    return (samples.T if len(samples) < samples.shape[1] else samples), rate
+
+
+def _check_scale(samples: np.ndarray, name: str) -> None:
+    """A model hears samples on the wrong scale as a roar or as silence."""
+    peak = max(float(samples.max(initial=0)), -float(samples.min(initial=0)))
+    if not np.isfinite(peak):
+        raise TwinlensError(f"{name} has samples that are NaN or infinite.")
     if samples.dtype.kind == "f":
-        return samples
-    if samples.dtype.itemsize > 4:  # Python's own integers, which say nothing of their scale
-        raise TwinlensError(f"{name} holds {samples.dtype}. Give int16, or floats from -1 to 1.")
-    half_range = 2.0 ** (8 * samples.dtype.itemsize - 1)
-    return samples / half_range - (samples.dtype.kind == "u")
+        is_misscaled = peak > LOUDEST
+    else:  # int64 says nothing of its scale, and 16 or 24 bits are often kept in 32
+        size = samples.dtype.itemsize
+        is_misscaled = size > 4 or (size == 4 and 0 < peak <= 2**23)
+    if is_misscaled:
+        raise TwinlensError(
+            f"{name} holds {samples.dtype} samples that reach {peak:,.0f}. "
+            "Give floats from -1 to 1, or int16."
+        )
 
 
 def _open(clip: str | Path | bytes, name: str) -> soundfile.SoundFile:

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from twinlens.models.logic_transformer import LogicConfig
 
 Function = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Attention:
+class AttentionParts:
     norm: Function
     query: nn.Module
     key: nn.Module
@@ -22,9 +25,9 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class Block:
-    self_attention: Attention
-    cross_attention: Attention
+class BlockParts:
+    self_attention: AttentionParts
+    cross_attention: AttentionParts
     ffn_norm: Function
     ffn: Function
 
@@ -32,7 +35,7 @@ class Block:
 @dataclass(frozen=True)
 class DecoderParts:
     embed: Callable[[Tensor, int], Tensor]  # token ids, and the position that they are all at
-    blocks: list[Block]
+    blocks: list[BlockParts]
     pre_norm: bool
     final_norm: Function
     head: nn.Module
@@ -46,13 +49,13 @@ class DecoderParts:
         return logits if self.logit_bias is None else logits + self.logit_bias
 
 
-def t5_parts(model: Any) -> DecoderParts:
+def t5_parts(network: PreTrainedModel) -> DecoderParts:
     """T5 and mT5."""
-    decoder, config = model.decoder, model.config
+    decoder, config = network.get_decoder(), network.config
     output_scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1.0
 
-    def attention(norm: Function, module: Any) -> Attention:
-        return Attention(norm, module.q, module.k, module.v, module.o, module.n_heads, 1.0)
+    def attention(norm: Function, module: Any) -> AttentionParts:
+        return AttentionParts(norm, module.q, module.k, module.v, module.o, module.n_heads, 1.0)
 
     def position_bias(length: int) -> Tensor:
         # The bias depends on distance alone, so the first key's column is the last query's row.
@@ -60,7 +63,7 @@ def t5_parts(model: Any) -> DecoderParts:
         return first_key.flip(1).mT
 
     blocks = [
-        Block(
+        BlockParts(
             self_attention=attention(first.layer_norm, first.SelfAttention),
             cross_attention=attention(second.layer_norm, second.EncDecAttention),
             ffn_norm=third.layer_norm,
@@ -73,23 +76,24 @@ def t5_parts(model: Any) -> DecoderParts:
         blocks=blocks,
         pre_norm=True,
         final_norm=lambda hidden: decoder.final_layer_norm(hidden) * output_scale,
-        head=model.lm_head,
+        head=network.get_output_embeddings(),
         position_bias=position_bias,
     )
 
 
-def bart_parts(model: Any, *, pre_norm: bool) -> DecoderParts:
+def bart_parts(network: PreTrainedModel) -> DecoderParts:
     """Every family that uses BART's names."""
-    decoder = model.get_decoder()
-    logit_bias = getattr(model, "final_logits_bias", None)
+    decoder = network.get_decoder()
+    pre_norm = hasattr(decoder, "layer_norm")  # which only a pre-norm stack ends with
+    logit_bias = getattr(network, "final_logits_bias", None)
 
-    def attention(norm: Function, module: Any) -> Attention:
+    def attention(norm: Function, module: Any) -> AttentionParts:
         scale = (module.q_proj.out_features // module.num_heads) ** -0.5
         projections = module.q_proj, module.k_proj, module.v_proj, module.out_proj
-        return Attention(norm, *projections, module.num_heads, scale)
+        return AttentionParts(norm, *projections, module.num_heads, scale)
 
     blocks = [
-        Block(
+        BlockParts(
             self_attention=attention(layer.self_attn_layer_norm, layer.self_attn),
             cross_attention=attention(layer.encoder_attn_layer_norm, layer.encoder_attn),
             ffn_norm=layer.final_layer_norm,
@@ -102,7 +106,7 @@ def bart_parts(model: Any, *, pre_norm: bool) -> DecoderParts:
         blocks=blocks,
         pre_norm=pre_norm,
         final_norm=decoder.layer_norm if pre_norm else nn.Identity(),
-        head=model.get_output_embeddings(),
+        head=network.get_output_embeddings(),
         logit_bias=None if logit_bias is None else logit_bias[0],
     )
 
@@ -119,3 +123,19 @@ def _bart_embed(decoder: Any, tokens: Tensor, position: int) -> Tensor:
     if hasattr(decoder, "layernorm_embedding"):
         return decoder.layernorm_embedding(hidden)
     return hidden
+
+
+# The decoders that the fast loop knows. Any other is run by its own `generate`. A probe could not
+# tell these: a decoder may differ only far into an output, or by less than half precision shows.
+FAST_DECODERS: dict[str, Callable[[PreTrainedModel], DecoderParts]] = {
+    "t5": t5_parts,  # also Flan-T5, ByT5, CodeT5 and MADLAD
+    "mt5": t5_parts,
+    "bart": bart_parts,
+    "blenderbot": bart_parts,
+    "m2m_100": bart_parts,  # also NLLB
+    "marian": bart_parts,
+    "mbart": bart_parts,
+    "pegasus": bart_parts,
+    "whisper": bart_parts,
+    LogicConfig.model_type: bart_parts,
+}
