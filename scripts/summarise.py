@@ -1,7 +1,7 @@
-from importlib import import_module
+from pkgutil import resolve_name
 
 from twinlens.pipeline.running import current_job
 
 with current_job() as job:
-    summary = import_module(f"twinlens.studies.{job.params.study}.summary")
-    job.write_all(summary.summarise(**job.read_all(), **job.params.options))
+    summarise = resolve_name(f"twinlens.studies.{job.params.study}.summary.summarise")
+    job.write_all(summarise(**job.read_all(), **job.params.options))

@@ -7,8 +7,9 @@ import pytest
 from world import ROOT
 
 from twinlens import TwinlensError, TwinlensWarning
+from twinlens.pipeline.config import Config
+from twinlens.pipeline.launch import snakemake_command
 from twinlens.pipeline.plan import Plan
-from twinlens.pipeline.schema import Config
 
 
 def resolve(**given):
@@ -51,6 +52,7 @@ def test_values_as_the_command_line_gives_them():
         ({"speech": {"languages": [False]}}, 'put it in quotes: "no"'),
         ({"ffn": {"shards": 10**6}}, "ffn.shards: Input should be less than or equal to 1000"),
         ({"memory_gb": float("inf")}, "memory_gb: Input should be less than"),
+        ({"ffn": {"translation": ["ko"]}}, "have no en-ko.txt"),
         ({"run": "../up"}, "run: "),
         ({"run": "reference"}, "results/reference"),
         ({"mirror": "nowhere"}, "not a folder"),
@@ -60,6 +62,21 @@ def test_values_as_the_command_line_gives_them():
 def test_bad_config_is_named(given, message):
     with pytest.raises(TwinlensError, match=re.escape(message)):
         resolve(**given)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "found"),
+    [("utf-16", "UTF-16"), ("utf-16-le", "UTF-16"), ("cp1252", "another encoding")],
+)
+def test_a_config_that_is_not_utf_8_is_named(tmp_path, monkeypatch, encoding, found):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/models.yaml").write_text("# Modèles", encoding=encoding)
+    message = f"config/models.yaml is in {found}. Save it as UTF-8"
+    with pytest.raises(TwinlensError, match=message):
+        snakemake_command(["--cores", "1", "--configfile", "config/models.yaml", "-n"])
+    with pytest.raises(TwinlensError, match=message):
+        resolve()
 
 
 def test_every_key_is_documented():

@@ -20,7 +20,7 @@ def test_it_names_what_would_fail_and_tries_both_lenses(tmp_path):
     weights = tmp_path / "hub/tiny/pickled/model.safetensors"
     weights.rename(weights.with_name("pytorch_model.bin"))
     models = ["tiny/safe", "tiny/pickled", "tiny/missing", "gated/model"]
-    with world.hub(tmp_path / "hub") as (network, requests), world.serving(tmp_path) as url:
+    with world.hub(tmp_path / "hub") as (network, _), world.serving(tmp_path) as url:
         config = {"studies": ["capitals"], "capitals": {"models": models}, "speech": {"clips": 1}}
         config = world.served(config, url, "capitals")
         printed = world.run(tmp_path, config, command="doctor", succeeds=False, **network)
@@ -36,7 +36,7 @@ def test_it_names_what_would_fail_and_tries_both_lenses(tmp_path):
         "4 check(s) failed.",
     ):
         assert line in printed
-    assert not any("safetensors" in request for request in requests)
+    assert not list(tmp_path.glob("hub/.cache/**/*.safetensors"))
     assert not (tmp_path / "results").exists()
 
 
@@ -51,7 +51,7 @@ def test_a_bad_config_is_its_one_finding(tmp_path):
     [
         ({"memory_gb": 10**5}, "memory", "needs about 100005 GB"),
         ({"device": "cuda"}, "GPUs", "needs 1 GPU(s), and 0 are visible"),
-        ({}, "disk", "which has 1 free"),
+        ({}, "disk", "which has 1.0 free"),
         ({}, "tools", "no conda"),
     ],
 )

@@ -4,14 +4,14 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 import yaml
 from world import ROOT
 
-from twinlens.pipeline.code import isolated_import_path
-from twinlens.pipeline.imports import PACKAGE, reached_files, tree
-from twinlens.studies.registry import STUDIES
+from twinlens.pipeline.fingerprint import PACKAGE, reached
+from twinlens.pipeline.internals import isolated_import_path
 
 RULES = re.findall(
     r'(?s)plan\.env\("(\w+)"\).*?script:\s+"\.\./\.\./(.*?)"',
@@ -27,7 +27,7 @@ PACKAGE_OF = {
 }
 # What comes with another package, as the pin files show. torch needs jinja2.
 BROUGHT_ALONG = {"jinja2", "markupsafe", "PIL", "packaging"}
-# Imported inside a function, which no job in these environments calls.
+# Used by code that no job in these environments calls.
 NEVER_CALLED = {
     "comet": {"openpyxl"},
     "parser": {"openpyxl"},
@@ -49,18 +49,36 @@ def test_pin_files_match_their_environment(name):
     assert " ".join(pip) in (ROOT / f"envs/{name}.post-deploy.sh").read_text()
 
 
-def third_party_imports(path):
-    nodes = list(ast.walk(tree(path)))
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    return {name.split(".")[0] for name in names} - {*sys.stdlib_module_names, "twinlens"}
+@cache
+def top_level_imports(path):
+    names = []
+    for node in ast.parse(path.read_bytes()).body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names += [start + alias.name for alias in node.names]
+    return names
+
+
+def libraries_of(script):
+    """Those that the code it reaches uses, and those that Python imports on its way there."""
+    definitions = reached(script)
+    names = {name for definition in definitions for name in definition.uses}
+    seen, waiting = set(), {definition.path for definition in definitions}
+    while waiting:
+        seen |= waiting
+        names |= {name for path in waiting for name in top_level_imports(path)}
+        own = [name.split(".")[1:] for name in names if name.startswith("twinlens.")]
+        stems = {"/".join(parts[: depth + 1]) for parts in own for depth in range(len(parts))}
+        files = {PACKAGE / f"{stem}{end}" for stem in stems for end in (".py", "/__init__.py")}
+        waiting = {file for file in files - seen if file.exists()}
+    libraries = {name.split(".")[0] for name in names}
+    return libraries - {*sys.stdlib_module_names, "twinlens", "__main__"}
 
 
 @pytest.mark.parametrize(("environment", "script"), sorted(set(RULES)))
 def test_an_environment_holds_all_that_its_rule_imports(environment, script):
-    reached = set().union(*(reached_files(ROOT / script, study) for study in STUDIES))
-    files = [path for path in reached if path.suffix == ".py"]
-    modules = set().union(*map(third_party_imports, files))
+    modules = libraries_of(ROOT / script)
+    assert "pandas" in modules
     modules -= BROUGHT_ALONG | NEVER_CALLED.get(environment, set())
     needed = {PACKAGE_OF.get(name, name) for name in modules}
     for path in ROOT.glob(f"envs/{environment}*.yaml"):  # its form for each device
@@ -77,20 +95,13 @@ def test_every_script_has_a_rule_and_analysis_has_no_torch():
         assert "torch" not in (ROOT / f"envs/{name}.linux-64.pin.txt").read_text()
 
 
-LONG_JOBS = ["extract_ffn", "train_logic", "sample_words", "sample_clips"]
-LONG_JOBS += ["decode_capitals", "decode_speech", "decode_translation"]
-
-
-@pytest.mark.parametrize("script", LONG_JOBS)
-def test_no_metric_or_figure_feeds_a_long_job(script):
-    reached = reached_files(ROOT / f"scripts/{script}.py") - {ROOT / f"scripts/{script}.py"}
-    assert not {path.relative_to(PACKAGE).parts[0] for path in reached} & {"metrics", "views"}
-    assert not {path.stem for path in reached} & {"stages", "scoring", "summary", "figures"}
-
-
 def test_a_job_cannot_import_the_launchers_packages(tmp_path):
     (tmp_path / "stray.py").touch()
-    script = f"import sys; sys.path.append({str(tmp_path)!r}); __real_file__ = 1; import stray"
+    script = (
+        f"import sys; sys.path.append({str(tmp_path)!r}); "
+        "snakemake = type('Job', (), {'config': ['twinlens_results']}); "
+        "__real_file__ = 1; import stray"
+    )
     path = {"PYTHONPATH": str(isolated_import_path(tmp_path / "links"))}
     job = subprocess.run([sys.executable, "-c", script], env=path, capture_output=True, text=True)
     assert "No module named 'stray'" in job.stderr

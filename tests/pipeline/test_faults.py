@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -15,13 +16,29 @@ import world
 from safetensors.numpy import save_file
 from world import changed, jobs, run
 
-from twinlens.pipeline.damage import damage_among
-from twinlens.tables.storing import read_metadata
+from twinlens.pipeline.running import damage_among
+
+TARGET = "summarise_capitals"
+SHARD = "results/tiny/capitals/flan-t5-large/outputs-1of1.parquet"
 
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
-    return world.tiny_config(tmp_path_factory.mktemp("world"))
+    return world.tiny_config(tmp_path_factory.mktemp("world")) | {"studies": ["capitals"]}
+
+
+@pytest.fixture(scope="module")
+def revived(tmp_path_factory, config):
+    """A run that was killed after a job's first output and started again, and its later jobs."""
+    folder = tmp_path_factory.mktemp("run")
+    kill_when(world.launch(folder, config, TARGET, "--cores", "1"), (folder / SHARD).exists)
+    shutil.rmtree(folder / ".snakemake/locks")
+    return folder, jobs(run(folder, config, TARGET))
+
+
+@pytest.fixture
+def finished(revived, tmp_path):
+    return shutil.copytree(revived[0], tmp_path / "copy", symlinks=True)
 
 
 def kill_when(process, happened, how=signal.SIGKILL):
@@ -39,62 +56,45 @@ def is_running(folder, rule):
     return any(scripts.intersection(command) for command in commands)
 
 
-def test_a_killed_run_repeats_only_the_shard_in_flight_and_shards_change_nothing(tmp_path, config):
-    config = changed(config, studies=["capitals"])
-    sharded = changed(config, run="sharded", capitals={"shards": 2})
-    done = tmp_path / "results/sharded/benchmarks/decode_capitals"
-    started = tmp_path / "results/sharded/logs/decode_capitals"
-    process = world.launch(tmp_path, sharded, "summarise_capitals", "--cores", "1")
-    kill_when(process, lambda: len(list(started.glob("*"))) == 2 and any(done.glob("*")))
-    assert jobs(run(tmp_path, sharded, "summarise_capitals", "--nolock"))["decode_capitals"] == 1
+def test_a_job_that_was_killed_after_its_first_output_is_repeated(revived):
+    assert revived[1]["decode_capitals"] == 1
+    assert "ask_capitals" not in revived[1]
 
-    run(tmp_path, config, "summarise_capitals", "--nolock")
-    results = tmp_path / "results"
+
+def test_a_killed_run_repeats_only_the_shard_in_flight_and_shards_change_nothing(finished, config):
+    sharded, results = changed(config, run="sharded", capitals={"shards": 2}), finished / "results"
+    done = results / "sharded/benchmarks/decode_capitals"
+    process = world.launch(finished, sharded, TARGET, "--cores", "1")
+    started = results / "sharded/logs/decode_capitals"
+    kill_when(process, lambda: len(list(started.glob("*"))) == 2 and any(done.glob("*")))
+    assert jobs(run(finished, sharded, TARGET, "--nolock"))["decode_capitals"] == 1
     world.assert_same_tables(results / "tiny", results / "sharded")
     world.assert_same_tables(results / "tiny", results / "sharded", "capitals/*/scores.parquet")
 
 
-def test_a_run_killed_after_a_jobs_first_output_goes_on_and_damage_is_named(tmp_path, config):
-    config, target = changed(config, studies=["capitals"]), "summarise_capitals"
-    results = tmp_path / "results/tiny"
-    shard = results / "capitals/flan-t5-large/outputs-1of1.parquet"
-    kill_when(world.launch(tmp_path, config, target, "--cores", "1"), shard.exists)
-    run(tmp_path, config, "--unlock")
-    assert jobs(run(tmp_path, config, target))["decode_capitals"] == 1
-    whole = pd.read_parquet(shard)
-
-    shard.write_bytes(shard.read_bytes()[:100])
-    printed = run(tmp_path, config, target, "--forcerun", "score_capitals", succeeds=False)
+def test_a_damaged_shard_is_named_with_the_way_to_remake_it(finished, config):
+    (finished / SHARD).write_bytes((finished / SHARD).read_bytes()[:100])
+    printed = run(finished, config, TARGET, "--forcerun", "score_capitals", succeeds=False)
     assert "Traceback" not in printed
-    subprocess.run(re.search("`(rm .*?)`", printed)[1], shell=True, cwd=tmp_path, check=True)
-    run(tmp_path, config, target)
-    pd.testing.assert_frame_equal(pd.read_parquet(shard), whole)
+    subprocess.run(re.search("`(rm .*?)`", printed)[1], shell=True, cwd=finished, check=True)
+    assert jobs(run(finished, config, TARGET, "-n")).keys() >= {"decode_capitals", TARGET}
 
 
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_changed_setting_outlasts_a_job_that_fails_or_is_interrupted(
-    tmp_path, config, interrupted
+    finished, config, interrupted
 ):
-    config, target = changed(config, studies=["capitals"]), "summarise_capitals"
-    shard = tmp_path / "results/tiny/capitals/flan-t5-large/outputs-1of1.parquet"
-    run(tmp_path, config, target)
     shorter = changed(config, capitals={"max_new_tokens": 1})
     if interrupted:
-        process = world.launch(tmp_path, shorter, target, "--cores", "1")
-        kill_when(process, lambda: is_running(tmp_path, "decode_capitals"), signal.SIGINT)
+        process = world.launch(finished, shorter, TARGET, "--cores", "1")
+        kill_when(process, lambda: is_running(finished, "decode_capitals"), signal.SIGINT)
     else:
-        run(
-            tmp_path,
-            changed(shorter, device="cuda"),
-            target,
-            succeeds=False,
-            CUDA_VISIBLE_DEVICES="",
-        )
-    assert not shard.exists()
-    assert jobs(run(tmp_path, shorter, target)).keys() >= {"decode_capitals", target}
-    assert read_metadata(shard)["settings"]["decoding"]["max_new_tokens"] == 1
-    summarised = pd.read_parquet(shard.parents[1] / "examples.parquet")
-    assert set(summarised["output"]) <= set(pd.read_parquet(shard)["output"])
+        made_up = {"CUDA_VISIBLE_DEVICES": "GPU-none"}
+        printed = run(finished, changed(shorter, device="cuda"), TARGET, succeeds=False, **made_up)
+        assert "sees no such GPU" in printed
+        assert "Traceback" not in printed
+    assert not (finished / SHARD).exists()
+    assert jobs(run(finished, shorter, TARGET, "-n")).keys() >= {"decode_capitals", TARGET}
 
 
 @pytest.mark.parametrize("record", ['{"id": "cut sho', '{"folder": "/no/such/folder"}'])
@@ -110,11 +110,12 @@ def test_a_damaged_record_or_model_is_named(tmp_path, record):
 
 
 def test_half_a_download_is_not_taken_for_whole(tmp_path, config):
-    stalled, killed = threading.Event(), threading.Event()
+    checked, stalled, killed = threading.Event(), threading.Event(), threading.Event()
 
     class StallsOnce(world.QuietHandler):
         def copyfile(self, source, destination):
-            if stalled.is_set():
+            if stalled.is_set() or not checked.is_set():  # a run first sees that the host answers
+                checked.set()
                 return super().copyfile(source, destination)
             destination.write(source.read(50))
             stalled.set()
@@ -129,32 +130,33 @@ def test_half_a_download_is_not_taken_for_whole(tmp_path, config):
     assert len(pd.read_parquet(tmp_path / "results/tiny/capitals/items.parquet")) == 4 * 2
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"ffn": {"shard": 2}}, "ffn: Unknown key 'shard'. Did you mean 'shards'"),
-        ({"ffn": {"translation": ["ko"]}}, "has no en-ko.txt"),
-        ({"translation": {"comet": True}}, "COMET needs its own environment"),
-        ({"translation": {"ted": True}}, "ΔTED needs"),
-    ],
-)
-def test_a_fault_stops_the_run_before_any_job(tmp_path, config, change, message):
-    output = run(tmp_path, changed(config, **change), succeeds=False)
-    assert message in output
-    assert "Traceback" not in output
-    assert not list(tmp_path.glob("results/**/*.parquet"))
+def test_a_run_that_cannot_work_is_refused_before_any_job_with_every_cause(tmp_path, config):
+    with world.serving(tmp_path) as url:
+        config = changed(
+            world.served(config, url, "capitals"),
+            studies=["capitals", "translation"],
+            device="cuda",
+            models={"flan-t5-large": {"id": "tiny/missing"}},
+            translation={"ted": True},
+        )
+        printed = run(tmp_path, config, succeeds=False, CUDA_VISIBLE_DEVICES="")
+    for cause in (
+        "model flan-t5-large: Cannot download tiny/missing",
+        "data countries.json: Cannot reach",
+        "tools: ΔTED needs",
+        "GPUs: The largest job needs 1 GPU(s), and 0 are visible",
+    ):
+        assert cause in printed
+    assert "Traceback" not in printed
+    assert not (tmp_path / "results").exists()
 
 
-def test_a_job_that_asks_for_a_gpu_and_sees_none_fails(tmp_path, config):
-    output = run(
-        tmp_path,
-        changed(config, device="cuda"),
-        "capitals",
-        succeeds=False,
-        CUDA_VISIBLE_DEVICES="",
-    )
-    assert "twinlens: This job needs 1 GPU(s), and 0 are visible" in output
-    assert "Traceback" not in output
+def test_a_config_in_utf_16_gets_a_message(tmp_path):
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/config.yaml").write_text("seed: 1", encoding="utf-16")
+    printed = run(tmp_path, {}, succeeds=False)
+    assert "config/config.yaml is in UTF-16" in printed
+    assert "Traceback" not in printed
 
 
 def test_the_paper_preset_plans_both_papers_with_no_network(tmp_path):

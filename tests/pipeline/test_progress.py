@@ -6,7 +6,7 @@ import sys
 SNAKEFILE = """
 from twinlens.pipeline.progress import show_progress
 
-show_progress("out", dry_run=workflow.output_settings.dryrun)
+show_progress("out")
 
 rule build_report:
     input: "out/a.txt", "out/b.txt"
@@ -35,11 +35,9 @@ def test_a_run_shows_progress_and_ends_with_the_verdicts(tmp_path):
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.run(command, cwd=tmp_path, **output).stdout
 
-    assert "rule decode:" in run("-n")
-
     printed = run()
     ending = [
-        "Of 3 claims, 1 holds, 1 does not hold and 1 is mixed.",
+        "Of 3 claims, 1 holds, 1 partly holds and 1 does not hold.",
         f"Report: {tmp_path / 'out/report.html'}",
     ]
     assert printed.splitlines()[-2:] == ending

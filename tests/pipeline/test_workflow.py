@@ -10,7 +10,7 @@ import world
 from world import changed, jobs, run
 
 import twinlens
-from twinlens.pipeline.hardware import hardware
+from twinlens.pipeline.gpus import hardware
 
 REPORT = {"record_provenance", "build_report", "all"}
 

@@ -1,30 +1,12 @@
 from twinlens.pipeline import internals
-from twinlens.pipeline.code import isolated_import_path
-from twinlens.pipeline.messages import or_exit
-from twinlens.pipeline.outdated import mark_outdated
-from twinlens.pipeline.plan import Plan
-from twinlens.pipeline.progress import show_progress
+from twinlens.pipeline.internals import or_exit
 from twinlens.studies.registry import STUDIES
 
-# A cluster's job reads these files too, once the run that submitted it has made the checks.
-plan = or_exit(
-    Plan,
-    config,
-    internals.folder_of_rules(workflow).parents[1],
-    check=not internals.is_cluster_job(workflow),
-)
+plan = or_exit(internals.set_up, workflow)
 settings, RESULTS = plan.config, plan.results
+config = plan.job_config()  # a new one, since a module shares the old with its host
 DATA_FILES = or_exit(plan.data_files)
 MODEL = f"{RESULTS}/models/{{model}}.json"
-config.update(settings.model_dump(), captions=plan.captions())
-show_progress(RESULTS, dry_run=internals.keeps_own_output(workflow))
-
-# Environments hold dependencies only: every job imports the source that launched the run.
-SOURCE = isolated_import_path(Path(".snakemake/twinlens"))
-shell.prefix(
-    "set -euo pipefail; export PYTHONPATH={SOURCE:q}${{PYTHONPATH:+:$PYTHONPATH}} "
-    "HF_HUB_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error; "
-)
 
 
 wildcard_constraints:
@@ -36,16 +18,14 @@ wildcard_constraints:
 
 
 onstart:
-    internals.spare_the_scheduler(workflow)
-    or_exit(
-        plan.check_tools,
-        internals.rules_to_run(workflow),
-        internals.uses_conda(workflow),
-    )
+    or_exit(internals.before_first_job, workflow, rules, plan)
 
 
 onerror:
-    mark_outdated(internals.unfinished_jobs(workflow))
+    internals.mark_outdated(internals.unfinished_jobs(workflow, rules))
+
+
+internals.keep_hooks(workflow)
 
 
 def shards_of(output, study):

@@ -8,7 +8,7 @@ rule check_setup:
     run:
         from twinlens.pipeline.doctor.setup import write_findings
 
-        write_findings(plan, workflow, output.findings)
+        write_findings(plan, output.findings, **internals.where_jobs_run(workflow))
 
 
 rule check_device:

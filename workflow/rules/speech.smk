@@ -123,6 +123,5 @@ rule summarise_speech:
         plan.env("analysis")
     params:
         **summary_params("speech", right=settings.speech.thresholds.right),
-        labels=labels_of(SPEECH, SPEECH_PAIRS),
     script:
         "../../scripts/summarise.py"

@@ -226,6 +226,5 @@ rule summarise_translation:
                 "delta_ted": settings.translation.ted,
             },
         ),
-        labels=labels_of(TRANSLATION, TRANSLATION_PAIRS),
     script:
         "../../scripts/summarise.py"

@@ -6,20 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from transformers import AutoConfig
 
-from twinlens.decoder.families import FAMILIES
 from twinlens.decoder.lens import decoder_lens
 from twinlens.decoder.tuning import TooLittleData, tune
 from twinlens.errors import warn
+from twinlens.models.hub import base_of_adapter
 from twinlens.pipeline.job import Job
-from twinlens.tables.storing import read_batches
+from twinlens.tables.parquet import read_batches
 
 LENS_FILE = "lens.safetensors"
 
 
 def has_encoder(job: Job) -> bool:
-    """Whether the DecoderLens knows this job's model."""
-    return job.model["model_type"] in FAMILIES
+    """Whether this job's model is one for the DecoderLens."""
+    folder = Path(job.model["folder"])
+    whole_model = base_of_adapter(folder, job.config["allow_pickle"]) or folder
+    return AutoConfig.from_pretrained(whole_model, trust_remote_code=False).is_encoder_decoder
 
 
 def allow_unused_languages() -> None:
@@ -37,7 +40,7 @@ def fit_lens(job: Job, inputs: Sequence[Any], **options: Any) -> None:
         status = "Every item is tested, so none is left to fit on."
     else:
         try:
-            tune(job.model["folder"], inputs, **_resources(job), **options).save(folder / LENS_FILE)
+            tune(job.model["folder"], inputs, **job.loading, **options).save(folder / LENS_FILE)
         except TooLittleData as error:
             status = str(error)
     if status != "fitted":
@@ -54,7 +57,7 @@ def decode_shard(
     if items.empty or (tuned and not tuned.exists()):
         job.write_empty()
         return
-    options |= job.params.decoding | _resources(job)
+    options |= job.params.decoding | job.loading
     table = decoder_lens(job.model["folder"], inputs, save_states=states, tuned=tuned, **options)
 
     # The lens numbers items by their place in the shard.
@@ -69,7 +72,3 @@ def decode_shard(
         with job.writer("states") as append:
             for rows in read_batches(states, 10_000):
                 append(rows.assign(item=items["item"].to_numpy()[rows["item"]]))
-
-
-def _resources(job: Job) -> dict[str, Any]:
-    return job.placement | {"memory_gb": job.config["memory_gb"]}

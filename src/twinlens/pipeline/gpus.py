@@ -1,7 +1,9 @@
-"""Giving each job GPUs that no other job is using."""
+"""A job's processors: GPUs that no other job is using, and the name of what it ran on."""
 
 import fcntl
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -71,6 +73,16 @@ def visible_gpus() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     listed = subprocess.run(query, capture_output=True, text=True, check=False)
     return listed.stdout.split() if listed.returncode == 0 else []
+
+
+def hardware() -> str:
+    """The GPU's name if the job has used one, and else the CPU's."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        return torch.cuda.get_device_name()
+    listing = Path("/proc/cpuinfo")
+    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
+    return named[1].strip() if named else f"{platform.machine()} CPU"
 
 
 def _lock(folder: Path, gpu: str) -> int | None:

@@ -1,7 +1,7 @@
 """What every rule's script needs: its files and its settings."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from twinlens.files import atomic
-from twinlens.pipeline.hardware import hardware
-from twinlens.tables.parquet import read_parquet
-from twinlens.tables.storing import export, read_metadata, stack_frames, table_writer
+from twinlens.pipeline.gpus import hardware
+from twinlens.tables.parquet import read_parquet, stored_metadata, table_writer
+from twinlens.tables.storing import export, read_metadata, stack_frames
 from twinlens.tables.versions import package_versions
 
 
@@ -40,20 +40,23 @@ class Job:
         pickles = self.config["allow_pickle"]
         return {"device": self.params.device, "dtype": self.params.dtype, "allow_pickle": pickles}
 
+    @property
+    def loading(self) -> dict[str, Any]:
+        """Where the model runs and how much it may take, as any call's keyword arguments."""
+        return self.placement | {"memory_gb": self.config["memory_gb"]}
+
     def read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         """An input's shards, end to end."""
         return stack_frames(read_parquet(path, columns) for path in _listed(self.input.get(name)))
 
+    def read_each(self, name: str, columns: list[str] | None = None) -> Iterator[pd.DataFrame]:
+        """An input a file at a time, with the model, dataset and lens of the job that wrote it."""
+        for path in _listed(self.input.get(name)):
+            yield read_parquet(path, columns).assign(**stored_metadata(path).get("job", {}))
+
     def read_all(self) -> dict[str, pd.DataFrame]:
-        """Every input. The rule's `labels` can give columns to the rows of each folder."""
-        labels = self.params.get("labels", {})
-        tables = {}
-        for name, paths in self.input.items():
-            tables[name] = stack_frames(
-                read_parquet(path).assign(**labels.get(str(Path(path).parent), {}))
-                for path in _listed(paths)
-            )
-        return tables
+        """Every input, whole, as `read_each` labels it."""
+        return {name: stack_frames(self.read_each(name)) for name, _ in self.input.items()}
 
     def with_items(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         """Each row of an input, after these columns of its item."""
@@ -95,7 +98,9 @@ class Job:
             scratch.write_text(text, encoding="utf-8")
 
     def metadata(self) -> dict[str, Any]:
-        about: dict[str, Any] = {"settings": dict(self.params.items())}
+        about: dict[str, Any] = {"settings": dict(self.params.items()), "job": self.names}
+        if (folder := self.wildcards.get("lens")) is not None:
+            about["job"]["lens"] = "tuned" if folder else "raw"
         about["packages"] = package_versions()
         if "device" in about["settings"]:
             about["hardware"] = hardware()

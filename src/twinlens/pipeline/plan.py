@@ -1,47 +1,65 @@
 """What the rules ask of the config: studies, paths, shards, environments and resources."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from twinlens.datasets.sources import Sources
+from twinlens.errors import TwinlensError
 from twinlens.pipeline import resources
-from twinlens.pipeline.checks import check_no_input_is_output, warn_of_idle_keys
-from twinlens.pipeline.code import fingerprint
-from twinlens.pipeline.config import resolve_config
-from twinlens.pipeline.schema import study_type
+from twinlens.pipeline.config import STUDY_TYPES, resolve_config, warn_of_idle_keys
+from twinlens.pipeline.fingerprint import fingerprint
 from twinlens.studies.registry import STUDIES
 from twinlens.studies.settings import Model
 from twinlens.studies.texts import texts_of
 
+# All that a run writes in its folder.
+WRITTEN = (*STUDIES, "models", "logs", "benchmarks", "report.html", "claims.csv", "provenance.json")
+
 
 class Plan:
-    """One run. Making it checks the config, so that a fault stops the run before any job."""
+    """One run. Making it checks the config, so that a fault stops the run before any job.
 
-    def __init__(self, given: dict[str, Any], root: Path, *, check: bool = True) -> None:
+    `root` holds the workflow's files. `prefixed` moves what the run writes, as a module's may be.
+    """
+
+    def __init__(
+        self,
+        given: dict[str, Any],
+        root: Path,
+        *,
+        prefixed: Callable[[str], str] = str,
+        check: bool = True,
+    ) -> None:
         self.root = root
-        self.config = config = resolve_config(given, root / "config")
-        self.results = f"results/{config.run}"
+        self.config = config = resolve_config(given, root)
+        self.results = prefixed(f"results/{config.run}")
         self.sources = Sources(
-            Path(config.downloads).expanduser(),
+            Path(prefixed(str(Path(config.downloads).expanduser()))),
             Path(config.mirror).expanduser() if config.mirror else None,
             config.samples,
             {name: source.model_dump() for name, source in config.datasets.items()},
         )
-        self.studies = {name: study_type(name)(config, self.sources) for name in STUDIES}
+        self.studies = {name: STUDY_TYPES[name](config, self.sources) for name in STUDIES}
         if "studies" not in config.model_fields_set:
             config.studies = [name for name in STUDIES if self.studies[name].is_set_up()]
         self.chosen = [self.studies[name] for name in config.studies]
         if check:
             for study in self.chosen:
                 study.check()
-            check_no_input_is_output(self.data_files(), Path(self.results))
+            self._check_no_input_is_output()
             warn_of_idle_keys(given, config, self.chosen)
 
-    def check_tools(self, rules: set[str], in_conda: bool) -> None:
-        """Refuse to start if one of the rules to be run could not finish."""
-        for study in self.studies.values():
-            study.check_tools(rules, self.root / "envs" if in_conda else None)
+    def _check_no_input_is_output(self) -> None:
+        """Snakemake deletes a job's outputs before it starts, whatever else reads them."""
+        written = [Path(self.results, name).resolve() for name in WRITTEN]
+        for path in self.data_files():
+            if any(map(path.resolve().is_relative_to, written)):
+                raise TwinlensError(
+                    f"The input {path} lies where this run writes, in {self.results}. "
+                    "Move it, or give the run another name with `run`."
+                )
 
     def code(self, script: str, study: str = "*") -> str:
         """`study` narrows a script that serves all of them."""
@@ -112,9 +130,10 @@ class Plan:
         """The claims that the chosen studies test, as the scorecard takes them."""
         return {name: claim for study in self.chosen for name, claim in study.claims().items()}
 
-    def captions(self) -> dict[str, dict[str, Any]]:
-        """By the rule that draws the figures, for Snakemake's own report."""
-        return {f"draw_{name}": texts_of(name)["figures"] for name in STUDIES}
+    def job_config(self) -> dict[str, Any]:
+        """What scripts, and the captions of Snakemake's own report, see as `config`."""
+        captions = {name: texts_of(name)["figures"] for name in STUDIES}
+        return self.config.model_dump() | {"twinlens_results": self.results, "captions": captions}
 
     def resolved_config(self) -> dict[str, Any]:
         """Every setting, less the models and studies that the run does not use."""

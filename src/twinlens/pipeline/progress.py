@@ -73,9 +73,9 @@ class Progress(logging.Filter):
         print(text, file=self.terminal.stream, flush=True)
 
 
-def show_progress(results: str | Path, *, dry_run: bool) -> None:
-    """Shorten what this run prints. A dry run and `--verbose` keep Snakemake's own output."""
-    if dry_run or logger.isEnabledFor(logging.DEBUG):
+def show_progress(results: str | Path) -> None:
+    """Shorten what this run prints. `--verbose` keeps Snakemake's own output."""
+    if logger.isEnabledFor(logging.DEBUG):
         return
     for handler in logger.handlers:
         is_file = isinstance(handler, logging.FileHandler)

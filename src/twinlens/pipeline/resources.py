@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from twinlens.studies.settings import Model, RunSettings
+from twinlens.studies.study import Study
 
 WORKING_GB = 5  # Python, torch and a batch, beside the weights
 OVERHEAD = 1.3
+SPREAD_OVERHEAD = 1.5  # the first GPU also keeps room for the largest layer, and none is filled
 
 
 def weights_gb(model: Model) -> float:
@@ -19,7 +21,17 @@ def memory_gb(config: RunSettings, weights: float) -> float:
 
 
 def gpu_count(config: RunSettings, weights: float) -> int:
-    return math.ceil(OVERHEAD * weights / config.gpu_memory_gb)
+    if OVERHEAD * weights <= config.gpu_memory_gb:
+        return 1
+    return math.ceil(SPREAD_OVERHEAD * weights / config.gpu_memory_gb)
+
+
+def results_gb(study: Study) -> float:
+    """Nearly all is the FFN study's, which stores a residual for each item and layer."""
+    if study.name != "ffn":
+        return 0.1
+    size = sum(study.run.models[model].parameters ** (2 / 3) for model, _ in study.pairs())
+    return 0.000167 * size * study.settings.items
 
 
 def for_model(

@@ -1,22 +1,26 @@
-"""Every job's `sitecustomize`, which keeps the launcher's packages out of the job's environment.
+"""The `sitecustomize` of every job, which readies a script of twinlens and leaves others alone."""
 
-Snakemake's preamble adds its own import path to a script's, to unpickle the job. Left there, it
-would supply optional imports that were built for another Python.
-"""
-
+import os
 import sys
 
 
-class RestorePath:
-    """An import hook that finds nothing, and puts the path back at the script's first import."""
+class BeforeScript:
+    """An import hook that finds nothing, and acts once, at a script's first import."""
 
     def __init__(self) -> None:
         self.own_path = list(sys.path)
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        preamble_ended = hasattr(sys.modules["__main__"], "__real_file__")
-        if preamble_ended and self.own_path:
-            sys.path[:], self.own_path = self.own_path, []
+        script = vars(sys.modules["__main__"])
+        preamble_ended = "__real_file__" in script
+        if not (self.own_path and preamble_ended):
+            return
+        if "twinlens_results" in script["snakemake"].config:
+            # Snakemake's preamble adds its own import path, to unpickle the job. Left there, it
+            # would supply optional imports that were built for another Python.
+            sys.path[:] = self.own_path
+            os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+        self.own_path = []
 
 
-sys.meta_path.insert(0, RestorePath())
+sys.meta_path.insert(0, BeforeScript())

@@ -6,9 +6,11 @@ Snakemake itself reads the options and starts both checks, so they see exactly w
 import json
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+from twinlens.errors import TwinlensError
 from twinlens.pipeline.launch import snakemake_command
 
 # The rules in `doctor.smk`, by the name of their output.
@@ -17,6 +19,15 @@ STEPS = {
     "device": "Trying both lenses in one job (a first conda environment takes minutes to build)",
 }
 SHOWN_LINES = 15
+Finding = tuple[str, bool, str]  # what was checked, whether it is fine, and what was found
+
+
+def finding(subject: str, check: Callable[..., str], *arguments: Any) -> Finding:
+    """A check says what it found, or raises a `TwinlensError` that says what to do."""
+    try:
+        return subject, True, check(*arguments)
+    except TwinlensError as error:
+        return subject, False, str(error)
 
 
 def doctor(arguments: Sequence[str]) -> int:
@@ -36,9 +47,10 @@ def doctor(arguments: Sequence[str]) -> int:
     return int(failures > 0)
 
 
-def _findings(target: Path, arguments: Sequence[str]) -> tuple[list, bool]:
+def _findings(target: Path, arguments: Sequence[str]) -> tuple[list[Finding], bool]:
     """A step's findings, and whether it ran to its end."""
-    options = ["--cores", "1", *arguments, "--nolock", "--force-use-threads", "--retries", "0"]
+    options = ["--cores", "1", *arguments, "--retries", "0"]
+    options += ["--nolock", "--no-hooks", "--force-use-threads"]
     command, environment = snakemake_command([str(target), *options])
     job = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     lines = job.stderr.strip().splitlines()

@@ -14,7 +14,7 @@ from twinlens.errors import TwinlensError
 from twinlens.ffn.lens import ffn_lens
 from twinlens.models.devices import choose_device
 from twinlens.models.logic_transformer import END, PAD, START, VOCABULARY, build_tokenizer
-from twinlens.pipeline.doctor.findings import Finding, finding
+from twinlens.pipeline.doctor import Finding, finding
 
 PROMPTS = ["& a b", "| ! a c", "& | a b ! d"]
 TOKENS = {"vocab_size": len(VOCABULARY), "pad_token_id": PAD, "eos_token_id": END}
