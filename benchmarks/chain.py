@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+from twinlens.lm.trials import LAST, Trials
 
 from benchmarks.measure import estimate
 from benchmarks.workloads import five_shot_prompts
@@ -10,7 +11,6 @@ from twinlens import ffn_chain, load
 from twinlens.ffn.units import FfnState, directions_of
 from twinlens.lm.query import Query
 from twinlens.lm.self_check import checked_anatomy
-from twinlens.lm.trials import LAST, Trials
 from twinlens.metrics.bootstrap import ratio, sum_draws
 
 MODEL, PROMPTS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48

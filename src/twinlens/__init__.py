@@ -1,5 +1,6 @@
-"""See what each layer of a Transformer does, with the FFN Lens and the DecoderLens."""
+"""See what each layer of a Transformer does, and why the model said what it said."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +9,15 @@ from twinlens.errors import TwinlensError, TwinlensWarning
 if TYPE_CHECKING:
     from twinlens.causes.ablate import ablate
     from twinlens.causes.chain import ffn_chain
+    from twinlens.causes.patch import patch
+    from twinlens.causes.trace import trace
     from twinlens.decoder.lens import decoder_lens
     from twinlens.decoder.tuning import tune
     from twinlens.ffn.lens import ffn_lens
     from twinlens.ffn.logit_lens import logit_lens
+    from twinlens.loading import load
     from twinlens.metrics.emergence import early_exit, emergence
     from twinlens.metrics.scoring import score
-    from twinlens.models.loading import load
     from twinlens.tables.storing import read_metadata, read_table, save_table
     from twinlens.views.plot import plot
     from twinlens.views.show import show
@@ -31,12 +34,14 @@ __all__ = [
     "ffn_lens",
     "load",
     "logit_lens",
+    "patch",
     "plot",
     "read_metadata",
     "read_table",
     "save_table",
     "score",
     "show",
+    "trace",
     "tune",
 ]
 
@@ -48,16 +53,24 @@ _HOMES = {
     "emergence": "metrics.emergence",
     "ffn_chain": "causes.chain",
     "ffn_lens": "ffn.lens",
-    "load": "models.loading",
+    "load": "loading",
     "logit_lens": "ffn.logit_lens",
+    "patch": "causes.patch",
     "plot": "views.plot",
     "read_metadata": "tables.storing",
     "read_table": "tables.storing",
     "save_table": "tables.storing",
     "score": "metrics.scoring",
     "show": "views.show",
+    "trace": "causes.trace",
     "tune": "decoder.tuning",
 }
+
+# Transformers imports torchao wherever it is installed, and that logs what no user can act on.
+logging.getLogger("torchao").addFilter(lambda log: "Failed to load" not in log.getMessage())
+logging.getLogger("torch.utils._pytree").addFilter(
+    lambda log: "register_constant" not in log.getMessage()
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,11 @@ import tiny
 import torch
 import transformers
 from ffn_cases import PROMPTS, assert_rows_equal
+from twinlens.lm.answers import finish_answers
 
 from twinlens import TwinlensError, ffn_lens, logit_lens
 from twinlens.lm import prompts as question
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.answers import finish_answers
 from twinlens.lm.passes import Batch
 from twinlens.lm.planning import group_queries
 from twinlens.lm.query import Query

@@ -1,236 +1,230 @@
-"""Ablation: zero chosen FFN units, and see what the model then predicts."""
+"""Ablation: zero chosen units or heads, and see what the model then predicts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from twinlens.arguments import is_many, is_whole, plain, whole_number
-from twinlens.errors import TwinlensError
-from twinlens.ffn.logit_lens import rank_of
-from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.families import family_of
-from twinlens.lm.ffns import NO_EXPERT
-from twinlens.lm.planning import Budget, run_queries
-from twinlens.lm.prompts import Decoding, ask, queries_of
-from twinlens.lm.query import NO_CONTRAST, OWN_CHOICE, Query
-from twinlens.lm.rows import finished
-from twinlens.lm.self_check import checked_anatomy
-from twinlens.lm.tokens import Speller, speller, text_tokenizer
-from twinlens.lm.trials import Ablated, Trials
-from twinlens.models.loading import ModelSource, Placement, opened
-from twinlens.tables.inputs import as_inputs
+from twinlens.arguments import whole_number
+from twinlens.causes.recall import Chosen, Recalled
+from twinlens.causes.stacks import PartName, Stacks, model_stacks
+from twinlens.lm.edits import Edit, random_numbers
+from twinlens.lm.model import Answers, LanguageModel, Options, Request
+from twinlens.lm.passes import Trials
+from twinlens.lm.query import Query, Question, Target, entropy, settled_targets, token_sets
+from twinlens.lm.rows import finished, joined, position_rows
+from twinlens.models.model import ModelSource
+from twinlens.models.sites import Visit
+
+Visits = list[tuple[PartName, list[Visit]]]
+Run = Callable[[Visits], Tensor]  # a batch's logits, (positions, vocabulary), under these visits
 
 
 def ablate(
     model: ModelSource,
     prompts: Any,
-    units: pd.DataFrame,
+    units: Any,
     *,
-    targets: str | int | Iterable[str | int | None] | None = None,
+    targets: Answers = None,
+    contrast: Answers = None,
+    others: Any = None,
     seed: int = 0,
-    device: str | None = None,
-    dtype: str | torch.dtype | None = None,
-    batch_size: int | None = None,
-    memory_gb: float | None = None,
-    revision: str | None = None,
-    allow_pickle: bool = False,
-    **decoding: Any,
+    **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """Zero the units in some rows of a lens table, beside as many random units as a control.
+    """Zero the units or heads that a table names, beside two controls.
 
     Args:
-        prompts: Those that the table was made from.
-        units: Rows of `ffn_lens` or `ffn_chain`. All of an item's rows are ablated together,
-            each at its own position, and the effect is measured at the last token.
-        targets: What to measure, if not the table's own target.
-        seed: For the random units, which come from the same layers and positions.
-        decoding: For an encoder-decoder, as in `ffn_lens`. By default, as the table was made.
+        model: A hub id, a folder, or a loaded model.
+        prompts: Those that the table was made from, or others to carry its units to.
+        units: Rows of `ffn_lens`, `ffn_chain`, `trace` or `patch`, or (layer, unit) pairs. All of
+            an item's rows are ablated together, each at its own position.
+        targets: The answer to measure, if not the table's own.
+        contrast: Another answer, if not the table's own. Adds the target's `lead` over it.
+        others: Prompts on which to measure the damage. By default, for each prompt the next.
+        seed: For the random control.
 
     Returns:
-        A row for each item: item, target, units_ablated, the target's logit, probability and
-        rank before and after, the new prediction, and the same after the random units.
+        A row for each item and answer token, with the target's centred logit, probability and
+        rank before and after. The same follow for as many components at the same places: drawn
+        at random, and matched on their activations.
     """
-    inputs = as_inputs(prompts, "prompts", ("targets", "contrast", "source_words", "language"))
-    rows = unit_rows(units, len(inputs))
-    made_with = rows.attrs.get("settings", {})
-    remembered = {own.name: made_with.get(own.name) for own in fields(Decoding)}
-    question = ask(inputs, targets, None, None, Decoding.named(remembered | decoding))
-    if targets is None:  # the table has already turned any columns of answers into tokens
-        question = replace(question, targets=None, contrasts=None)
+    recalled = Recalled(Request.checked(prompts, targets, contrast, options), units)
     seed = whole_number("seed", seed, lowest=0)
-    budget = Budget.checked(batch_size, memory_gb)
+    if others is not None:
+        others = Request.checked(others, None, None, recalled.request.options)
 
-    placement = Placement(device, dtype, revision, allow_pickle)
-    with opened(model, family_of, placement) as (network, processor):
-        anatomy = checked_anatomy(network)
-        spell = speller(text_tokenizer(processor))
-        by_item = dict(list(rows.groupby("item")))
-        chosen: dict[int, Ablated] = {}
+    with model_stacks(model, recalled.request) as stacks:
+        questions = list(stacks.questions(recalled.with_targets(stacks.network)))
+        queries, chosen = [], {}
+        for item in recalled.rows:
+            query = recalled.query(questions[item])
+            chosen[item] = recalled.chosen(query, stacks)
+            queries.append(_from_first_edit(query, chosen[item]))
 
-        def planned() -> Iterator[Query]:
-            for query in queries_of(question, anatomy, processor):
-                if (own := by_item.get(query.item)) is None:
-                    continue
-                if targets is None:
-                    query = _as_in_table(query, own, made_with.get("targets", True) is not None)
-                if max(*query.targets, query.contrast) >= anatomy.unembedding.vocabulary:
-                    raise TwinlensError(f"This model has no token {query.targets[0]}.")
-                chosen[query.item] = units_by_place(own, anatomy, len(query.ids))
-                positions = sorted({position for _, position in chosen[query.item]})
-                yield replace(query, positions=positions)
+        def compare(queries: list[Query], run: Run) -> pd.DataFrame:
+            return _compare(stacks, queries, run, [chosen[query.item] for query in queries], seed)
 
-        def run(queries: list[Query]) -> pd.DataFrame:
-            ablated = [chosen[query.item] for query in queries]
-            return _compare(Trials(anatomy, queries), ablated, seed, spell)
-
-        parts = run_queries(anatomy, planned(), run, "Ablating", budget)
-        return finished(parts, "ablate", question, anatomy, spell, {"seed": seed})
+        table = joined(_in_batches(stacks, queries, compare, "Ablating"))
+        if others or len(questions) > 1:
+            given = list(stacks.questions(others)) if others else None
+            bystanders = {
+                item: given or [questions[(item + 1) % len(questions)]] for item in chosen
+            }
+            table = table.join(_damage(stacks, chosen, bystanders), on="item")
+        return finished(table, "ablate", recalled.request, stacks.network, {"seed": seed})
 
 
-def _as_in_table(query: Query, rows: pd.DataFrame, targets_were_given: bool) -> Query:
-    """The query with the context, target and contrast that its item has in the table."""
-    last = rows.iloc[-1]
-    ids = query.ids
-    if is_many(stored := last.get("input_ids")):
-        stored = [int(token) for token in stored]
-        # A table of other prompts, such as paraphrases, lends its units but not its context.
-        ids = stored if stored[: len(ids) - 1] == ids[:-1] else ids
-    if "position" in rows and query.encoder_states is not None:
-        ids = ids[: int(rows["position"].max()) + 1]  # the rest is output that may now change
-    if "position" in rows and not targets_were_given:
-        rows = rows[rows["position"] == len(ids) - 1]  # elsewhere, the target is another place's
-    named = rows["target"].unique().tolist() if "target" in rows else []
-    if len(named) > 1:
-        raise TwinlensError(f"Item {query.item}'s rows have several targets. Give `targets`.")
-    target = int(named[0]) if named else OWN_CHOICE
-    contrast = plain(last.get("contrast"))
-    contrast = NO_CONTRAST if contrast is None else int(contrast)
-    return replace(query, ids=ids, targets=[target], contrast=contrast)
+def _from_first_edit(query: Query, chosen: Chosen) -> Query:
+    """The query without the answer's tokens that come before anything is changed."""
+    first = min((tokens[0] * (name.stack == "decoder") for name, tokens in chosen), default=0)
+    skipped = sum(position < first for position in query.positions)
+    positions, targets = query.positions[skipped:], query.targets[skipped:]
+    return replace(query, positions=positions, targets=targets, edited_from=first)
 
 
-def _compare(trials: Trials, ablated: list[Ablated], seed: int, spell: Speller) -> pd.DataFrame:
-    capped, queries = trials.anatomy.unembedding.capped, trials.queries
-    before = capped(trials.logits())
-    after = capped(trials.logits(trials.zeroing(ablated)))
-    after_random = capped(trials.logits(trials.zeroing(_random_units(trials, ablated, seed))))
+def _in_batches(
+    stacks: Stacks,
+    queries: list[Query],
+    work: Callable[[list[Query], Run], pd.DataFrame],
+    label: str,
+) -> Iterator[pd.DataFrame]:
+    if stacks.has_encoder or not stacks.anatomy:
+        return (work([query], partial(_through_encoder, stacks, query)) for query in queries)
+    anatomy = stacks.anatomy
 
-    given = torch.tensor([query.targets[0] for query in queries])
-    targets = torch.where(given == OWN_CHOICE, before.argmax(1), given)
-    old, new, control = (_standing(logits, targets) for logits in (before, after, after_random))
-    table = pd.DataFrame({"item": [query.item for query in queries], "target": targets})
-    table["units_ablated"] = [sum(map(len, units.values())) for units in ablated]
-    for name in old:
-        table[f"{name}_before"], table[f"{name}_after"] = old[name], new[name]
-    table["prediction"] = after.argmax(1)
-    table["prediction_token"] = table["prediction"].map(spell)
-    for name in control:
-        table[f"random_{name}_after"] = control[name]
-    table["random_prediction"] = after_random.argmax(1)
-    table["random_prediction_token"] = table["random_prediction"].map(spell)
+    def batched(queries: list[Query]) -> pd.DataFrame:
+        trials, capped = Trials(anatomy, queries), anatomy.unembedding.capped
+        return work(queries, lambda visits: capped(trials.logits(_of_stack(visits, "decoder"))))
 
-    contrasts = torch.tensor([query.contrast for query in queries])
-    if (has_contrast := (contrasts != NO_CONTRAST).numpy()).any():
-        table["contrast"] = pd.Series(contrasts, dtype="Int64").where(has_contrast)
-        for name, logits in (("before", before), ("after", after)):
-            own = logits[range(len(queries)), contrasts].numpy()
-            table[f"contrast_logit_{name}"] = np.where(has_contrast, own, np.nan)
+    return LanguageModel(stacks.model, anatomy).run(queries, batched, label)
+
+
+def _through_encoder(stacks: Stacks, query: Query, visits: Visits) -> Tensor:
+    assert query.question and query.question.encoded
+    encoded, layer = query.question.encoded, query.question.columns.get("encoder_layer")
+    states = encoded.states[None]
+    if in_encoder := _of_stack(visits, "encoder"):
+        states = stacks.encode(encoded.features[None], in_encoder, layer)
+    ids, in_decoder = torch.tensor([query.ids]), _of_stack(visits, "decoder")
+    return stacks.decode(ids, states, in_decoder, len(query.positions))[0].cpu()
+
+
+def _of_stack(visits: Visits, stack: str) -> list[Visit]:
+    return [visit for name, own in visits if name.stack == stack for visit in own]
+
+
+def _offsets(query: Query, name: PartName, tokens: range) -> Tensor:
+    """A batch is padded on the left, so the decoder's tokens are counted from the end."""
+    return torch.tensor(tokens) - len(query.ids) * (name.stack == "decoder")
+
+
+def _zeroing(stacks: Stacks, queries: list[Query], chosen: Sequence[Chosen]) -> Visits:
+    places = defaultdict(list)
+    for row, (query, own) in enumerate(zip(queries, chosen, strict=True)):
+        for (name, tokens), numbers in own.items():
+            axes = torch.tensor([row]), _offsets(query, name, tokens), torch.tensor(numbers)
+            places[name].append(torch.cartesian_prod(*axes))
+    edits = {name: Edit(stacks.parts[name], torch.cat(own)) for name, own in places.items()}
+    return [(name, edit.visits(len(queries))) for name, edit in edits.items()]
+
+
+def _compare(
+    stacks: Stacks, queries: list[Query], run: Run, chosen: list[Chosen], seed: int
+) -> pd.DataFrame:
+    sizes: dict[tuple[int, PartName, range], np.ndarray] = {}
+
+    def note_sizes(name: PartName, activations: Tensor) -> None:
+        """A unit's activation or the length of a head's output, over the tokens in question."""
+        own = stacks.parts[name].by_component(activations, len(queries)).float()
+        own = own[..., 0] if name.kind == "unit" else own.norm(dim=-1)
+        for row, query in enumerate(queries):
+            for tokens in (tokens for part, tokens in chosen[row] if part == name):
+                at_tokens = own[row, _offsets(query, name, tokens).to(own.device)]
+                sizes[row, name, tokens] = at_tokens.mean(0).cpu().numpy()
+
+    names = {name for own in chosen for name, _ in own}
+    before = run([(name, stacks.parts[name].visits(partial(note_sizes, name))) for name in names])
+
+    random: list[Chosen] = [{} for _ in queries]
+    matched: list[Chosen] = [{} for _ in queries]
+    for row, query in enumerate(queries):
+        generator = np.random.default_rng([seed, query.item])  # so that batches do not matter
+        for place, numbers in chosen[row].items():
+            own = sizes[row, *place]
+            # A unit of an expert that is not in use would change nothing.
+            pool = np.flatnonzero(own) if stacks.has_experts(place[0]) else np.arange(len(own))
+            pool = np.setdiff1d(pool, numbers) if len(pool) >= 2 * len(numbers) else pool
+            random[row][place] = random_numbers(generator, pool, len(numbers))
+            matched[row][place] = _nearest(own, numbers, pool)
+
+    targets = settled_targets(queries, before)
+    table = position_rows(queries, targets, before, stacks.spell)
+    for kind in ("unit", "head"):
+        counts = {
+            query.item: sum(len(own) for (name, _), own in chosen[row].items() if kind in name.kind)
+            for row, query in enumerate(queries)
+        }
+        table[f"{kind}s_ablated"] = table["item"].map(counts)
+    table = table.assign(**_standing(before, targets, "{}_before"))
+    for prefix, own in (("", chosen), ("random_", random), ("matched_", matched)):
+        after = run(_zeroing(stacks, queries, own))
+        table = table.assign(**_standing(after, targets, prefix + "{}_after"))
+        table[f"{prefix}prediction"] = after.argmax(1)
+        table[f"{prefix}prediction_token"] = table[f"{prefix}prediction"].map(stacks.spell)
     return table
 
 
-def _standing(logits: Tensor, targets: Tensor) -> dict[str, np.ndarray]:
-    rows = torch.arange(len(targets))
-    return {
-        "logit": logits[rows, targets].numpy(),
-        "probability": logits.softmax(1)[rows, targets].numpy(),
-        "rank": rank_of(logits, targets).numpy(),
-    }
+def _nearest(sizes: np.ndarray, numbers: list[int], pool: np.ndarray) -> list[int]:
+    """For each component, another of the pool that is as active as it is."""
+    found = []
+    for number in numbers[: len(pool)]:
+        nearest = np.abs(sizes[pool] - sizes[number]).argmin()
+        found.append(int(pool[nearest]))
+        pool = np.delete(pool, nearest)
+    return found
 
 
-def _random_units(trials: Trials, ablated: list[Ablated], seed: int) -> list[Ablated]:
-    """As many units at each place, drawn for each item by itself so that batches do not matter."""
-    drawn: list[Ablated] = []
-    for item, units in enumerate(ablated):
-        generator = np.random.default_rng([seed, trials.queries[item].item])
-        own = {}
-        for (layer, position), numbers in units.items():
-            pool = trials.units_in_use(layer, trials.row_of(item, position))
-            own[layer, position] = generator.permutation(pool)[: len(numbers)].tolist()
-        drawn.append(own)
-    return drawn
+def _standing(logits: Tensor, targets: list[Target], pattern: str) -> dict[str, Tensor]:
+    """Logits are centred, since zeroing units shifts them all, which changes no prediction."""
+    logits = logits - logits.mean(1, keepdim=True)
+    tokens, contrast = token_sets(targets)
+    measures = {"logit": tokens.logit(logits), "probability": tokens.probability(logits)}
+    measures |= {"rank": tokens.rank(logits), "entropy": entropy(logits)}
+    if not contrast.is_empty.all():
+        measures["contrast_logit"] = contrast.logit(logits)
+        measures["lead"] = measures["logit"] - measures["contrast_logit"]
+    return {pattern.format(name): values for name, values in measures.items()}
 
 
-def unit_rows(units: Any, prompt_count: int) -> pd.DataFrame:
-    """Rows of `ffn_lens` or `ffn_chain`, or one of them, in the columns of `ffn_lens`."""
-    if isinstance(units, pd.Series):
-        units = pd.DataFrame([units.to_dict()])
-    if not isinstance(units, pd.DataFrame):
-        raise TwinlensError(f"units must be rows of a lens table, not a {type(units).__name__}.")
-    if {"kind", "source_layer", "source"} <= set(units):
-        units = _named_by_chain(units)
-    if missing := [name for name in ("item", "layer", "units") if name not in units]:
-        found = ", ".join(map(str, units.columns))
-        raise TwinlensError(f"units needs the column {missing[0]!r}, and has {found}.")
-    if units.empty:
-        raise TwinlensError("units has no rows, so there is nothing to ablate.")
-    if "model" in units and units["model"].nunique() > 1:
-        raise TwinlensError("units holds several models' rows. Keep those of one.")
-    for name in {"item", "layer", "position", "target"} & set(units):
-        if not all(is_whole(plain(value)) and value >= 0 for value in units[name]):
-            raise TwinlensError(f"The column {name!r} of units must hold whole numbers from 0.")
-    if units["item"].max() >= prompt_count:
-        raise TwinlensError(
-            f"units has item {units['item'].max()}, and there are {prompt_count} prompts. "
-            "Give the prompts that the table was made from."
-        )
-    return units
+def _damage(
+    stacks: Stacks, chosen: dict[int, Chosen], bystanders: dict[int, list[Question]]
+) -> pd.DataFrame:
+    """What each item's components do to other prompts' next tokens, when zeroed all along them."""
+    queries = [
+        replace(replace(other, answers=[], contrasts=[]).query(), item=item, edited_from=0)
+        for item, own in bystanders.items()
+        for other in own
+    ]
 
+    def everywhere(query: Query) -> Chosen:
+        states = query.encoder_states
+        lengths = {"decoder": len(query.ids), "encoder": 0 if states is None else len(states)}
+        spread: Chosen = defaultdict(list)
+        for (name, _), numbers in chosen[query.item].items():
+            spread[name, range(lengths[name.stack])] += numbers
+        return spread
 
-def units_by_place(
-    rows: pd.DataFrame, anatomy: Anatomy, length: int
-) -> dict[tuple[int, int], list[int]]:
-    """One item's unit numbers, by layer and position. Its prompt has `length` tokens."""
-    chosen: dict[tuple[int, int], set[int]] = defaultdict(set)
-    for row in rows.to_dict("records"):
-        layer, position = int(row["layer"]), int(row.get("position", length - 1))
-        if layer >= len(anatomy.layers):
-            raise TwinlensError(f"units has layer {layer}; this model has {len(anatomy.layers)}.")
-        if position >= length:
-            raise TwinlensError(
-                f"units has position {position}, and prompt {row['item']} has {length} tokens."
-            )
-        chosen[layer, position].update(_numbers(row, anatomy, layer))
-    return {place: sorted(numbers) for place, numbers in sorted(chosen.items())}
+    def measure(queries: list[Query], run: Run) -> pd.DataFrame:
+        before = run([]).log_softmax(1)
+        after = run(_zeroing(stacks, queries, list(map(everywhere, queries)))).log_softmax(1)
+        columns = {"others_changed": before.argmax(1) != after.argmax(1)}
+        columns["others_kl"] = (before.exp() * (before - after)).sum(1)
+        return pd.DataFrame(columns, [query.item for query in queries])
 
-
-def _numbers(row: dict[str, Any], anatomy: Anatomy, layer: int) -> Iterator[int]:
-    indices = _listed(row["units"])
-    if anatomy.has_experts and "experts" not in row:
-        raise TwinlensError("This model has experts, so units needs its column 'experts' too.")
-    experts = _listed(row["experts"]) if "experts" in row else [NO_EXPERT] * len(indices)
-    if len(experts) != len(indices):
-        raise TwinlensError(f"Layer {layer} has {len(indices)} units and {len(experts)} experts.")
-    for expert, index in zip(experts, indices, strict=True):
-        is_pair = is_whole(expert) and is_whole(index)
-        number = anatomy.layers[layer].ffn.unit_number(int(expert), int(index)) if is_pair else None
-        if number is None:
-            of_expert = "" if expert == NO_EXPERT else f" in expert {expert!r}"
-            raise TwinlensError(f"Layer {layer} of this model has no unit {index!r}{of_expert}.")
-        yield number
-
-
-def _listed(cell: Any) -> list[Any]:
-    return [plain(value) for value in (cell if is_many(cell) else [cell])]
-
-
-def _named_by_chain(edges: pd.DataFrame) -> pd.DataFrame:
-    named = edges[(edges["kind"] == "unit") & edges["source"].notna()]
-    renamed = {"source_layer": "layer", "source": "units", "expert": "experts"}
-    return named.drop(columns=["layer", "units", "experts"], errors="ignore").rename(
-        columns=renamed
-    )
+    return pd.concat(_in_batches(stacks, queries, measure, "Damage")).groupby(level=0).mean()

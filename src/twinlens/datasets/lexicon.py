@@ -54,6 +54,14 @@ def load_lexicon(where: str | Path) -> pd.DataFrame:
     return build_lexicon(senses, irregular, multilingual, dictionaries)
 
 
+def lexicon_at_hand() -> str:
+    """The official lexicon if all of it has been downloaded, and else the packaged one."""
+    sources = Sources(pooch.os_cache("twinlens"))
+    files = [sources.english_wordnet(), *sources.multilingual_wordnets()]
+    files += map(sources.muse, LEXICON_LANGUAGES)
+    return "official" if all(file.exists() for file in files) else "packaged"
+
+
 def _pairs(relation: str, language: str, words: pd.Series, others: pd.Series) -> pd.DataFrame:
     columns = {"word": [plain(word) for word in words.tolist()], "other": others.tolist()}
     return pd.DataFrame({"relation": relation, "language": language, **columns}, dtype=str)

@@ -1,6 +1,7 @@
-"""The values of `reading` and `keys`, apart from the lens so that a check needs no torch."""
+"""The names of the lens's settings and stages, apart from it so that using them needs no torch."""
 
 READINGS = ("span", "erasure", "weighted")
+DIRECTIONS = ("folded", "raw")
 KEYS = ("gate", "up", "both", "raw")
 
 

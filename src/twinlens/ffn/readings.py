@@ -1,4 +1,4 @@
-"""The subspace that some keys span, and projections on it (Eq. 5 to 7)."""
+"""Readings: residuals and critical units in, scored tokens out (Eq. 5 to 7, and erasure)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from twinlens.arguments import choice
+from twinlens.errors import TwinlensError
+from twinlens.ffn.names import KEYS, READINGS
 from twinlens.ffn.units import Units
 from twinlens.lm.anatomy import Layer
 from twinlens.lm.unembedding import Unembedding
@@ -93,6 +96,17 @@ class Erasure:
             tokens.append(top_tokens(scores, top))
             best_scores.append(scores.gather(1, tokens[-1]))
         return torch.cat(best_scores), torch.cat(tokens)
+
+
+def reading_named(name: str, keys: str = "gate") -> Reading:
+    keys = choice("keys", keys, KEYS)
+    if choice("reading", name, READINGS) == "span":
+        return Span(keys)
+    if keys != "gate":
+        raise TwinlensError(
+            f"keys is for the paper's reading, not {name}. Give reading='span' too."
+        )
+    return Erasure(weighted=name == "weighted")
 
 
 def read(

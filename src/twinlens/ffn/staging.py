@@ -1,4 +1,4 @@
-"""The `stage` column of a lens table."""
+"""The columns that `source_words` adds: each layer's stage, and the paper's uncertainty score."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,65 +6,105 @@ from typing import Any
 
 import pandas as pd
 import regex
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from twinlens.arguments import whole_number
-from twinlens.datasets.lexicon import load_lexicon
+from twinlens.datasets.lexicon import lexicon_at_hand, load_lexicon
 from twinlens.errors import TwinlensError, warn
+from twinlens.ffn.names import SELF_EMPHASIS, SEMANTIC
 from twinlens.ffn.stages import Lexicon, stage_of
-from twinlens.lm.answers import finish_answers
-from twinlens.lm.passes import Batch
-from twinlens.lm.prompts import Question
-from twinlens.lm.query import Query
+from twinlens.lm.model import Answer, Request
+from twinlens.lm.passes import Batch, write_greedily
+from twinlens.lm.query import Query, settled_targets
+from twinlens.lm.tokens import decode
+from twinlens.text.folding import plain
 
 ANSWER_TOKENS = 8
+END_OF_ANSWER = regex.compile(r'["“”\n]')
+UNMAPPED_WEIGHT = 1.0  # λ, which the paper tunes for each language and does not publish
 
 
 @dataclass(frozen=True)
 class Staging:
     """A stage is judged against the item's source word, and against its answer."""
 
-    question: Question
     words: list[str | None]
-    lexicon: Lexicon
+    targets: list[list[Answer]]
+    source: str | Path  # of the lexicon
     min_votes: int
     answers: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def if_asked(
-        cls, question: Question, source_words: Any, lexicon: str | Path, min_votes: int
+        cls, request: Request, source_words: Any, lexicon: str | Path | None, min_votes: int
     ) -> "Staging | None":
         min_votes = whole_number("min_votes", min_votes)
-        words = question.inputs.option("source_words", source_words)
+        words = request.inputs.option("source_words", source_words)
         if words is None:
-            if lexicon != "packaged" or min_votes != 1:
+            if lexicon is not None or min_votes != 1:
                 warn("lexicon and min_votes have no effect without source_words.")
             return None
-        if question.positions:
-            raise TwinlensError(
-                "Stages are defined at the last token, so give source_words or positions, not both."
-            )
         if odd := [word for word in words if not isinstance(word, str | None)]:
             raise TwinlensError(f"source_words must be text, not {odd[0]!r}.")
-        return cls(question, words, Lexicon(load_lexicon(lexicon)), min_votes)
+        source = lexicon or lexicon_at_hand()
+        load_lexicon(source)  # so that a bad one is refused before the model loads
+        return cls(words, request.targets, source, min_votes)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"source_words": self.words, "lexicon": self.source, "min_votes": self.min_votes}
 
     def note_answers(
-        self, batch: Batch, queries: list[Query], tokenizer: Any, first_tokens: list[int]
+        self, batch: Batch, queries: list[Query], tokenizer: PreTrainedTokenizerBase, logits: Tensor
     ) -> None:
-        """An answer is the target if that is text, or what the model writes before punctuation."""
-        written = [query.output or "" for query in queries]
-        if not batch.anatomy.has_encoder:
-            written = finish_answers(batch, tokenizer, first_tokens, ANSWER_TOKENS)
-        for query, text in zip(queries, written, strict=True):
-            target = self.question.targets[query.item] if self.question.targets else None
-            is_text = isinstance(target, str)
-            self.answers[query.item] = str(target) if is_text else regex.split(r"\p{Term}", text)[0]
+        """An answer is the target, or else what the model writes before any punctuation."""
+        if batch.anatomy.has_encoder:
+            questions = [query.question for query in queries if query.question]
+            texts = [own.encoded.output for own in questions if own.encoded]
+        else:
+            # The batch has read each answer up to its last token, and writes on from there.
+            settled = iter(settled_targets(queries, logits))
+            answers = [[next(settled).tokens[0] for _ in query.positions] for query in queries]
+            rests = finish_answers(batch, tokenizer, [own[-1] for own in answers], ANSWER_TOKENS)
+            starts = [decode(tokenizer, own[:-1]) for own in answers]
+            texts = [start + rest for start, rest in zip(starts, rests, strict=True)]
+        for query, text in zip(queries, texts, strict=True):
+            given = [own for own in self.targets[query.item] if isinstance(own, str)]
+            self.answers[query.item] = " ".join(given) or regex.split(r"\p{Term}", text)[0]
 
-    def stages(self, table: pd.DataFrame) -> list[str | None]:
-        """Only a layer whose FFN raised the logit has one."""
-        rows = zip(table["item"], table["tokens"], table["contribution"], strict=True)
-        return [
-            stage_of(tokens, word, self.answers[item], self.lexicon, self.min_votes)
-            if contribution > 0 and (word := self.words[item])
-            else None
-            for item, tokens, contribution in rows
-        ]
+    def with_stages(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Stages are defined at an answer's first token, in the layers whose FFN raised it."""
+        lexicon = Lexicon(load_lexicon(self.source))
+        is_first = table.get("answer_token", 0 * table["item"]) == 0
+        is_judged = is_first & table["item"].map(lambda item: bool(self.words[item]))
+        helpful = table.loc[is_judged & (table["contribution"] > 0), ["item", "tokens"]]
+        stages = [self._stage(lexicon, *row) for row in helpful.itertuples(index=False)]
+        table.insert(
+            table.columns.get_loc("scores"), "stage", pd.Series(stages, helpful.index, "str")
+        )
+
+        # U = H (1 + λ I), where I says that no layer was Semantic Mapping (Eq. 7 of section 5).
+        unmapped = ~(table["stage"] == SEMANTIC).groupby(table["item"]).transform("any")
+        uncertainty = table["entropy"] * (1 + UNMAPPED_WEIGHT * unmapped)
+        return table.assign(uncertainty=uncertainty.where(is_judged))
+
+    def _stage(self, lexicon: Lexicon, item: int, tokens: list[str]) -> str | None:
+        stage = stage_of(tokens, str(self.words[item]), self.answers[item], lexicon, self.min_votes)
+        if self.source != "packaged" or stage in (SEMANTIC, SELF_EMPHASIS):
+            return stage
+        # A word that this small lexicon lacks may be a translation of the source word.
+        words = [word for word in map(plain, tokens) if word[1:] or not word.isascii()]
+        return stage if all(map(lexicon.meanings, words)) else None
+
+
+def finish_answers(
+    batch: Batch, tokenizer: PreTrainedTokenizerBase, first: list[int], limit: int
+) -> list[str]:
+    """Decode greedily from each row's first token, to a closing quote or the end of the line."""
+
+    def pieces(tokens: list[int]) -> list[str]:
+        return END_OF_ANSWER.split(decode(tokenizer, tokens, skip_special_tokens=True))
+
+    written = write_greedily(batch, tokenizer, first, limit, lambda own: len(pieces(own)) > 1)
+    return [pieces(own)[0].strip() for own in written]

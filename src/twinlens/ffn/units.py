@@ -1,4 +1,4 @@
-"""What each part of the model adds to the target's logit (Eq. 1 and 2)."""
+"""What each part of the model adds to the target's logit (Eq. 1, 2), and critical units (Eq. 4)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,51 +9,42 @@ from torch import Tensor
 from twinlens.errors import TwinlensError
 from twinlens.lm.anatomy import Anatomy, Layer
 from twinlens.lm.ffns import Activity
-from twinlens.lm.passes import Record, Seen
-from twinlens.lm.query import NO_CONTRAST, OWN_CHOICE, Query
+from twinlens.lm.passes import Seen
+from twinlens.lm.query import Target, TokenSets, token_sets
 from twinlens.lm.unembedding import Unembedding
-from twinlens.models.checks import require_finite
 
 
 @dataclass(frozen=True)
 class Directions:
-    """u for each position, (positions, width). With a contrast, the two are the same."""
+    """u for each position: what a write is dotted with, to give its part of the target's logit."""
 
-    plain: Tensor
-    centred: Tensor  # less the vocabulary's mean, since a shift of all logits changes nothing
+    unembedding: Unembedding
+    final_scale: Tensor  # (positions, 1): what the final norm divides the residual by
+    targets: Tensor  # (positions, width): their unembedding rows
+    contrasts: Tensor | None = None  # likewise, with NaN where a position has none
 
+    @classmethod
+    def towards(
+        cls, unembedding: Unembedding, final: Tensor, targets: Sequence[Target], logits: Tensor
+    ) -> "Directions":
+        """A set's row is its members', weighted by their probabilities: its logit's gradient."""
 
-def next_token_logits(anatomy: Anatomy, record: Record) -> Tensor:
-    """(positions, vocabulary), before any soft cap."""
-    logits = anatomy.unembedding.logits(record.normed)
-    require_finite(logits, anatomy.model)
-    return logits
+        def mixed(sets: TokenSets) -> Tensor:
+            rows = unembedding.rows(sets.ids)
+            shares = sets.shares(logits).masked_fill(sets.is_empty[:, None], torch.nan)
+            return (shares.to(rows.device)[..., None] * rows).sum(1)
 
+        return cls(unembedding, unembedding.norm.scale(final), *map(mixed, token_sets(targets)))
 
-def targets_of(queries: Sequence[Query], logits: Tensor) -> Tensor:
-    """The token to explain at each position: the one given, or the model's own choice."""
-    given = torch.tensor([target for query in queries for target in query.targets])
-    return torch.where(given == OWN_CHOICE, logits.argmax(1).cpu(), given)
+    def rows(self, centre: bool) -> Tensor:
+        """Each target's row, less its contrast's. Centring takes the mean row where it has none."""
+        baseline = self.unembedding.mean_row * centre
+        if self.contrasts is not None:
+            baseline = baseline.where(self.contrasts.isnan(), self.contrasts)
+        return self.targets - baseline
 
-
-def contrasts_of(queries: Sequence[Query]) -> Tensor:
-    return torch.tensor([query.contrast for query in queries for _ in query.positions])
-
-
-def directions_of(
-    unembedding: Unembedding, final_scale: Tensor, targets: Tensor, contrasts: Tensor | None = None
-) -> Directions:
-    """`final_scale` is what the final norm divides each position's residual by, (positions, 1)."""
-    rows = unembedding.rows(targets)
-    plain, centred = rows, rows - unembedding.mean_row
-    if contrasts is not None:
-        has_contrast = (contrasts != NO_CONTRAST).to(rows.device)[:, None]
-        difference = rows - unembedding.rows(contrasts)
-        plain = difference.where(has_contrast, plain)
-        centred = difference.where(has_contrast, centred)
-    return Directions(
-        unembedding.direction(plain, final_scale), unembedding.direction(centred, final_scale)
-    )
+    def along(self, centre: bool) -> Tensor:
+        return self.unembedding.direction(self.rows(centre), self.final_scale)
 
 
 def layer_contributions(
@@ -69,7 +60,8 @@ def layer_contributions(
         if name in seen:
             write = seen[name] * layer.write_scale
             contributions[f"{name}_contribution"] = along(write, direction)
-    return contributions
+    heads = layer.head_contributions(seen["heads"], direction).cpu()
+    return contributions | {"head_contributions": heads}
 
 
 def along(vectors: Tensor, directions: Tensor) -> Tensor:
@@ -130,9 +122,16 @@ class FfnState:
         directions = self.layer.before_write(directions, self.output, self.layer.post_norm)
         return self.layer.ffn.value_products(self.activity, directions)
 
-    def critical_units(self, directions: Tensor, count: int) -> Units:
-        """The units that add most along each position's direction, largest first."""
-        return self.largest_units(self.value_products(directions), count)
+    def critical_units(self, directions: Tensor, count: int, rows: Tensor | None = None) -> Units:
+        """The units that add most along each position's direction, largest first.
+
+        Given bare unembedding `rows`, they are picked as Eq. 4 is written: with no norm at all.
+        """
+        products = self.value_products(directions)
+        if rows is None:
+            return self.largest_units(products, count)
+        bare = self.layer.ffn.value_products(self.activity, rows.to(products.device))
+        return self.units(self.largest_units(bare, count).numbers, products)
 
     def largest_units(self, products: Tensor, count: int) -> Units:
         """`critical_units`, where the value products are already known."""

@@ -12,6 +12,7 @@ from twinlens.lm.unembedding import Unembedding
 from twinlens.models.inspection import depends_on_batch, has_hooks, model_name
 from twinlens.models.norms import Norm
 from twinlens.models.sites import Site
+from twinlens.models.weights import bias_of, weight_of
 
 
 class Layer:
@@ -22,6 +23,9 @@ class Layer:
         self.block = block
         self.attention = part(block, family.attention)
         self.heads_out = part(block, family.heads_out)
+        self.head_count: int = config.num_attention_heads
+        if config.is_encoder_decoder:  # where that name is the encoder's
+            self.head_count = getattr(config, "decoder_attention_heads", self.head_count)
         self.attention_post_norm = norm(family.post_norm and family.attention_write)
         self.norm = norm(family.ffn_norm)
         self.ffn = _ffn(block, family, config)
@@ -31,6 +35,7 @@ class Layer:
         self.ffn_input = Site(part(block, family.ffn_input), "input")
         self.sites = self.ffn.sites | {
             "block_input": Site(block, "input"),
+            "heads": Site(self.heads_out, "input"),
             "attention": Site(part(block, family.attention_write), "output"),
             "residual": Site(self.norm.module, "input") if self.norm else self.ffn_input,
             "ffn_output": Site(part(block, family.ffn_output), "output"),
@@ -45,6 +50,21 @@ class Layer:
     def ffn_write(self, ffn_output: Tensor) -> Tensor:
         """What the FFN's output adds to the residual stream."""
         return (self.post_norm(ffn_output) if self.post_norm else ffn_output) * self.write_scale
+
+    def heads_output(self, heads: Tensor) -> Tensor:
+        """What the heads write together, before any norm that follows."""
+        return heads @ weight_of(self.heads_out).float().T + bias_of(self.heads_out)
+
+    def head_products(self, heads: Tensor, directions: Tensor) -> Tensor:
+        """Directions that read the heads' own outputs as `directions` read their write."""
+        post_norm = self.attention_post_norm
+        output = self.heads_output(heads) if post_norm else heads
+        return self.before_write(directions, output, post_norm) @ weight_of(self.heads_out).float()
+
+    def head_contributions(self, heads: Tensor, directions: Tensor) -> Tensor:
+        """(positions, heads): each head's write, along its position's direction."""
+        products = heads * self.head_products(heads, directions)
+        return products.unflatten(1, (self.head_count, -1)).sum(2)
 
     def before_write(self, directions: Tensor, output: Tensor, post_norm: Norm | None) -> Tensor:
         """Directions that read a block's output as `directions` read its write, but for bias."""

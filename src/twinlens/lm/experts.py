@@ -1,6 +1,7 @@
 """The stacked weights of a layer's experts, in one layout whatever the family's."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from twinlens.lm.ffns import NO_EXPERT, Activity, DenseFfn, Keys
 from twinlens.models.copying import private_copy
-from twinlens.models.sites import Positions, Site, Visit, visiting
+from twinlens.models.sites import Positions, Site, Visit, Visitor, visiting
 from twinlens.models.weights import parameter_of
 
 
@@ -97,18 +98,14 @@ class RoutedExperts:
             products[rows, units] = directions[rows] @ values[expert].float().T
         return products
 
-    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
-        """The experts run as one operation, so the units' write is taken from its result."""
-        seen: dict[str, Tensor] = {}
+    def visits(self, visitor: Visitor) -> list[Visit]:
+        return rewriting(self, self.sites["inputs"].module, visitor)
 
-        def take_out(output: Tensor) -> Tensor:
-            whole = self.activity(seen)
-            ablated = whole.activations * chosen.to(output.device)
-            write = self._sum_of_values(Activity(ablated, whole.router_weights))
-            return positions.changed(output, lambda own: own - write)
-
-        result = Site(self.sites["inputs"].module, "output", before_hooks=True)
-        return [*positions.recorders(self.sites, seen), (result, take_out)]
+    def write(self, activations: Tensor) -> Tensor:
+        """Σ α_m v_m over every expert, in use or not."""
+        values = self._weights.values()
+        by_expert = activations.to(values).unflatten(1, values.shape[:2]).transpose(0, 1)
+        return (by_expert @ values).sum(0, dtype=torch.float32)
 
     def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
         return units // self._size, units % self._size
@@ -178,9 +175,12 @@ class WithSharedExpert:
         of_routed = self._routed.value_products(routed, directions)
         return torch.cat([of_routed, self._shared.value_products(shared, directions)], 1)
 
-    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
-        routed, shared = chosen.tensor_split([self._routed.units], 1)
-        return self._routed.zeroing(positions, routed) + self._shared.zeroing(positions, shared)
+    def visits(self, visitor: Visitor) -> list[Visit]:
+        return rewriting(self, self._block, visitor)
+
+    def write(self, activations: Tensor) -> Tensor:
+        routed, shared = activations.tensor_split([self._routed.units], 1)
+        return self._routed.write(routed) + self._shared.write(shared)
 
     def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
         expert, index = self._routed.expert_and_index(units)
@@ -207,3 +207,20 @@ def replayed(block: Any, sites: dict[str, Site], inputs: Tensor) -> dict[str, Te
     with visiting(each_row.recorders(sites, seen)):
         block(inputs[:, None].to(like.device, like.dtype))
     return seen
+
+
+def rewriting(ffn: RoutedExperts | WithSharedExpert, module: Any, visitor: Visitor) -> list[Visit]:
+    """Experts run as one operation, so what a change would write is added to `module`'s output."""
+    seen: dict[str, Tensor] = {}
+
+    def keep(name: str, given: Tensor) -> None:
+        seen[name] = given.detach().flatten(0, -2).to(torch.float32, copy=True)
+
+    def add_change(output: Tensor) -> Tensor | None:
+        activations = ffn.activity(seen).activations.detach()
+        if (changed := visitor(activations)) is None:
+            return None
+        return output + ffn.write(changed - activations).to(output).view_as(output)
+
+    recorders: list[Visit] = [(site, partial(keep, name)) for name, site in ffn.sites.items()]
+    return [*recorders, (Site(module, "output", before_hooks=True), add_change)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from twinlens.models.copying import private_copy
-from twinlens.models.sites import Positions, Site, Visit
+from twinlens.models.sites import Site, Visit, Visitor
 from twinlens.models.weights import bias_of, shape_of, weight_of
 
 NO_EXPERT = -1  # for the units of a shared expert, and of a dense layer among sparse ones
@@ -61,8 +61,8 @@ class Ffn(Protocol):
     def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
         """(positions, units): ⟨v_m, direction⟩ for every unit in use."""
 
-    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
-        """Visits that ablate the units that are True in (positions, units)."""
+    def visits(self, visitor: Visitor) -> list[Visit]:
+        """Show `visitor` every token's activations, (..., units). It may return others."""
 
     def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
         """Each unit's expert, and its index within that expert."""
@@ -95,7 +95,7 @@ class DenseFfn:
         return self.activity({"activations": activations})
 
     def output(self, activity: Activity) -> Tensor:
-        return activity.activations @ weight_of(self._down).float().T + bias_of(self._down)
+        return self.write(activity.activations) + bias_of(self._down)
 
     def keys(self, units: Tensor) -> Keys:
         gate, up, gate_bias, up_bias = (
@@ -106,18 +106,18 @@ class DenseFfn:
     def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
         return directions @ weight_of(self._down).float()
 
-    def zeroing(self, positions: Positions, chosen: Tensor) -> list[Visit]:
-        def zero(activations: Tensor) -> Tensor:
-            mask = chosen.to(activations.device)
-            return positions.changed(activations, lambda own: own.masked_fill(mask, 0))
-
-        return [(self.sites["activations"], zero)]
+    def visits(self, visitor: Visitor) -> list[Visit]:
+        return [(self.sites["activations"], visitor)]
 
     def expert_and_index(self, units: Tensor) -> tuple[Tensor, Tensor]:
         return torch.full_like(units, NO_EXPERT), units
 
     def unit_number(self, expert: int, index: int) -> int | None:
         return index if expert == NO_EXPERT and 0 <= index < self.units else None
+
+    def write(self, activations: Tensor) -> Tensor:
+        """Σ α_m v_m, without the bias."""
+        return activations @ weight_of(self._down).float().T
 
     def _activate(self, gate: Tensor, up: Tensor) -> Tensor:
         return self._activation(gate) * up if self._is_gated else self._activation(gate)

@@ -1,19 +1,22 @@
-"""Running queries through a model, with the prefix that they share run only once."""
+"""Passes through a model: in batches that share a prefix, recorded, edited, or writing on."""
 
 import copy
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.modeling_outputs import BaseModelOutput
 
 from twinlens.lm.anatomy import Anatomy
 from twinlens.lm.query import Query, positions_in
 from twinlens.lm.tokens import shared_length
+from twinlens.models.checks import require_finite
 from twinlens.models.sites import Site, Visit, visiting
 
 PADDING = -1
@@ -65,7 +68,8 @@ class Batch:
     def feed_all_but(self, count: int) -> None:
         """Run the pending tokens, but for each row's last `count`."""
         earlier = [row[:-count] for row in self.pending]
-        if any(earlier) and not self.anatomy.runs_alone:
+        length = self.attention_mask.shape[1] + max(map(len, self.pending))
+        if any(earlier) and length <= window_of(self.anatomy) and not self.anatomy.runs_alone:
             self.feed(earlier)
             self.pending = [row[-count:] for row in self.pending]
 
@@ -86,14 +90,23 @@ class Batch:
 
 def window_of(anatomy: Anatomy) -> float:
     """The length past which attention slides, or rotary positions are rescaled."""
-    names = "sliding_window", "window_size", "original_max_position_embeddings"
-    return min(getattr(anatomy.config, name, None) or float("inf") for name in names)
+    rotary = getattr(anatomy.config, "rope_parameters", None) or {}
+    kinds = [own for own in (rotary, *rotary.values()) if isinstance(own, dict)]  # by layer type
+    switches = [
+        own.get("original_max_position_embeddings")
+        for own in kinds
+        if own.get("rope_type") in ("longrope", "dynamic")  # the others rescale at every length
+    ]
+    names = "sliding_window", "window_size", "attention_chunk_size"
+    names += ("original_max_position_embeddings",)
+    lengths = [getattr(anatomy.config, name, None) for name in names]
+    return min(length or float("inf") for length in lengths + switches)
 
 
 def _prefix_length(anatomy: Anatomy, queries: Sequence[Query]) -> int:
     if len(queries) == 1 or len(queries[0].ids) > window_of(anatomy):
         return 0
-    unread = [query.ids[: query.positions[0]] for query in queries]
+    unread = [query.ids[: query.start] for query in queries]
     return shared_length(min(unread), max(unread))
 
 
@@ -131,3 +144,73 @@ def record(
     with visiting(visits):
         normed = batch.feed(batch.pending, **options)
     return Record(layers, end["final"], positions.read(normed))
+
+
+def next_token_logits(anatomy: Anatomy, seen: Record) -> Tensor:
+    """(positions, vocabulary), before any soft cap."""
+    logits = anatomy.unembedding.logits(seen.normed)
+    require_finite(logits, anatomy.model)
+    return logits
+
+
+class Trials:
+    """The same queries under many edits. All that comes before their positions runs only once."""
+
+    def __init__(self, anatomy: Anatomy, queries: Sequence[Query]) -> None:
+        self.anatomy, self.queries = anatomy, queries
+        self.positions = positions_in(queries)
+        self._batch = Batch(anatomy, queries)
+        self._batch.feed_all_but(max(len(query.ids) - query.start for query in queries))
+
+    @cached_property
+    def record(self) -> Record:
+        """The pass with no edit."""
+        return self.record_with(())
+
+    def record_with(self, visits: Iterable[Visit]) -> Record:
+        return record(self._batch.fork(), self.queries, interventions=visits)
+
+    def logits(self, visits: Iterable[Visit] = ()) -> Tensor:
+        """(positions, vocabulary), before any soft cap."""
+        batch = self._batch.fork()
+        with visiting(visits):
+            normed = batch.feed(batch.pending)
+        return self.anatomy.unembedding.logits(self.positions.read(normed)).cpu()
+
+
+def own_logits(network: PreTrainedModel, query: Query) -> Tensor:
+    """(positions, vocabulary), from the model as its user would call it."""
+    ids = torch.tensor([query.ids], device=network.device)
+    if query.encoder_states is None:
+        output = network(input_ids=ids, use_cache=False)
+    else:
+        encoded = BaseModelOutput(query.encoder_states[None])
+        output = network(encoder_outputs=encoded, decoder_input_ids=ids, use_cache=False)
+    return output.logits[0, query.positions].float()
+
+
+def write_greedily(
+    batch: Batch,
+    tokenizer: PreTrainedTokenizerBase,
+    first: list[int],
+    limit: int,
+    is_whole: Callable[[list[int]], bool] = lambda _: False,
+) -> list[list[int]]:
+    """Each row's tokens, from its `first` to an end token, or until they make a whole answer."""
+    ends = batch.anatomy.model.generation_config.eos_token_id
+    ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+    written = [[token] for token in first]
+    in_batch = written
+    for _ in range(limit - 1):
+        going_on = [
+            row for row, own in enumerate(in_batch) if not (own[-1] in ends or is_whole(own))
+        ]
+        if not going_on:
+            break
+        batch.keep(going_on)
+        in_batch = [in_batch[row] for row in going_on]
+        normed = batch.feed([own[-1:] for own in in_batch])[:, -1]
+        tokens = batch.anatomy.unembedding.logits(normed).argmax(1).tolist()
+        for own, token in zip(in_batch, tokens, strict=True):
+            own.append(token)
+    return written

@@ -1,5 +1,6 @@
 """Which queries run together, and how many at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -7,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from twinlens.arguments import positive_number, whole_number
 from twinlens.errors import TwinlensError
 from twinlens.limits import PROMPT_TOKENS
 from twinlens.lm.anatomy import Anatomy
@@ -19,7 +19,7 @@ from twinlens.models.batching import fitting_batch_size, in_batches
 
 PASS_COST = 64  # reading all the weights once more costs about as much as this many tokens
 
-Span = tuple[int, int]  # a start and a stop in the sorted prefixes
+Stretch = tuple[int, int]  # a start and a stop in the sorted prefixes
 
 
 def check_lengths(anatomy: Anatomy, queries: Sequence[Query], new_tokens: int) -> None:
@@ -35,7 +35,7 @@ def check_lengths(anatomy: Anatomy, queries: Sequence[Query], new_tokens: int) -
 
 def group_queries(anatomy: Anatomy, queries: Sequence[Query], new_tokens: int) -> list[list[int]]:
     """Indices of the queries that are worth running together, longest first."""
-    unread = [query.ids[: query.positions[0]] for query in queries]
+    unread = [query.ids[: query.start] for query in queries]
     within_window: list[int] = []
     by_length: dict[int, list[int]] = {}  # padding would take up room in a sliding window
     for index in sorted(range(len(queries)), key=unread.__getitem__):
@@ -45,7 +45,23 @@ def group_queries(anatomy: Anatomy, queries: Sequence[Query], new_tokens: int) -
     spans = _worth_sharing([unread[index] for index in within_window]) if within_window else []
     groups = [within_window[start:stop] for start, stop in spans]
     groups = [sorted(group, key=lambda index: -len(queries[index].ids)) for group in groups]
-    return [*groups, *by_length.values()]
+    runs = [run for group in groups for run in _of_like_length(group, queries)]
+    return [*runs, *by_length.values()]
+
+
+def _of_like_length(group: list[int], queries: Sequence[Query]) -> list[list[int]]:
+    """Cut a group, longest first, where padding the rest would cost more than their own pass."""
+    lengths = [len(queries[index].ids) for index in group]
+    ids = [queries[index].ids for index in group]
+    cost = PASS_COST + shared_length(min(ids), max(ids))
+    runs: list[list[int]] = [[]]
+    longest = lengths[0]
+    for place, (index, length) in enumerate(zip(group, lengths, strict=True)):
+        if (longest - length) * (len(group) - place) > 2 * cost and length < 0.8 * longest:
+            runs.append([])
+            longest = length
+        runs[-1].append(index)
+    return runs
 
 
 def batch_size_for(
@@ -68,11 +84,11 @@ def batch_size_for(
     return fitting_batch_size(4 * floats, anatomy.model, memory_gb)
 
 
-def _worth_sharing(prefixes: list[list[int]]) -> list[Span]:
+def _worth_sharing(prefixes: list[list[int]]) -> list[Stretch]:
     """Cut sorted prefixes wherever that saves work. They form a tree, which is judged leaves up."""
     with_next = np.array([shared_length(*pair) for pair in pairwise(prefixes)])
     root = (0, len(prefixes))
-    branches: dict[Span, list[Span]] = {}
+    branches: dict[Stretch, list[Stretch]] = {}
     waiting = [root]
     while waiting:
         start, stop = span = waiting.pop()
@@ -82,7 +98,7 @@ def _worth_sharing(prefixes: list[list[int]]) -> list[Span]:
             branches[span] = list(pairwise([start, *cuts.tolist(), stop]))
             waiting += branches[span]
 
-    saved: dict[Span, int] = {}  # in tokens; a lone prefix only pays for its pass
+    saved: dict[Stretch, int] = {}  # in tokens; a lone prefix only pays for its pass
     for (start, stop), own_branches in reversed(list(branches.items())):
         together = (stop - start - 1) * int(with_next[start : stop - 1].min()) - PASS_COST
         apart = sum(saved.get(branch, -PASS_COST) for branch in own_branches)
@@ -109,10 +125,6 @@ class Budget:
     batch_size: int | None = None
     memory_gb: float | None = None
 
-    @classmethod
-    def checked(cls, batch_size: int | None, memory_gb: float | None) -> "Budget":
-        return cls(whole_number("batch_size", batch_size), positive_number("memory_gb", memory_gb))
-
 
 def run_queries(
     anatomy: Anatomy,
@@ -136,5 +148,10 @@ def run_queries(
         if anatomy.runs_alone:
             yield from in_batches(run, [range(len(planned))], 1, label)
             continue
-        size = budget.batch_size or batch_size_for(anatomy, planned, new_tokens, budget.memory_gb)
-        yield from in_batches(run, group_queries(anatomy, planned, new_tokens), size, label)
+        groups = group_queries(anatomy, planned, new_tokens)
+        batches = []
+        for group in groups:
+            own = [planned[index] for index in group]
+            size = budget.batch_size or batch_size_for(anatomy, own, new_tokens, budget.memory_gb)
+            batches += np.array_split(group, math.ceil(len(group) / size))
+        yield from in_batches(run, batches, max(map(len, batches)), label)

@@ -1,270 +1,290 @@
-"""Which token is explained, and against which other."""
+"""From a call's prompts and answers to token ids. An answer never changes how a prompt is cut."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from reprlib import repr as brief
 from typing import Any
 
-from twinlens.arguments import is_many, is_whole, one_each, plain, whole_number
-from twinlens.decoder.contexts import decoder_contexts
-from twinlens.errors import TwinlensError, suggest, warn
-from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.query import NO_CONTRAST, OWN_CHOICE, Query
-from twinlens.lm.tokens import decode, encode, shared_length, text_tokenizer, token_text
-from twinlens.tables.inputs import Inputs
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-Answer = str | int | None  # text that follows the prompt, a token id, or nothing
-
-
-@dataclass(frozen=True)
-class Aim:
-    """`target` and `contrast` each follow `context`. No target means the model's own choice."""
-
-    context: list[int]
-    target: int | None
-    contrast: int | None
-    cut: str | None  # a text of which only the first token is explained
-
-
-def aim(encode: Callable[[str], list[int]], target: Answer, contrast: Answer, item: int) -> Aim:
-    """`encode` tokenises the prompt together with a text that follows it."""
-    prompt = encode("")
-    if isinstance(target, str) and isinstance(contrast, str):
-        return _where_they_differ(encode(target), encode(contrast), item)
-    text = target if isinstance(target, str) else contrast
-    if not isinstance(text, str):
-        return Aim(prompt, _id(target), _id(contrast), None)
-
-    # Tokenised together, the text may take in the prompt's last space.
-    joint = encode(text)
-    shared = shared_length(prompt, joint)
-    if not 0 < shared < len(joint):
-        raise TwinlensError(f"{text!r} does not start a token of its own after prompt {item}.")
-    target, contrast = (joint[shared] if one is text else one for one in (target, contrast))
-    cut = text if len(joint) > shared + 1 else None
-    return Aim(joint[:shared], _id(target), _id(contrast), cut)
-
-
-def check_answer(name: str, answer: Any, vocabulary: int) -> None:
-    is_id = type(answer) is int and 0 <= answer < vocabulary
-    if not (answer is None or is_id or isinstance(answer, str)):
-        raise TwinlensError(f"{name} {answer!r} is neither text nor an id below {vocabulary}.")
-
-
-def _where_they_differ(target: list[int], contrast: list[int], item: int) -> Aim:
-    shared = shared_length(target, contrast)
-    if not 0 < shared < min(len(target), len(contrast)):
-        raise TwinlensError(
-            f"Prompt {item}'s target and contrast have no token at which they differ: one is the "
-            "start of the other. Add to the shorter what should follow it, such as a full stop."
-        )
-    return Aim(target[:shared], target[shared], contrast[shared], None)
-
-
-def _id(answer: Answer) -> int | None:
-    return None if answer is None else int(answer)
-
-
-ALL = "all"
-
-Wanted = list[int | str]  # token indices, substrings or ALL
-
-
-def positions_for_each(positions: Any, count: int) -> list[Wanted] | None:
-    """Check the argument. A list of indices serves every prompt; any other is one for each."""
-    if positions is None:
-        return None
-    given = [plain(one) for one in positions] if is_many(positions) else [plain(positions)]
-    is_flat = not any(map(is_many, given))
-    if all(map(is_whole, given)) or (is_flat and (count == 1 or not is_many(positions))):
-        return [_wanted(given)] * count
-    each = one_each("positions", given, count)
-    return [_wanted(list(own) if is_many(own) else [own]) for own in each]
-
-
-def find_positions(
-    tokenizer: Any, ids: list[int], wanted: Wanted, item: int, first: int = 0
-) -> list[int]:
-    """Indices into `ids`, in order. ALL starts at `first`."""
-    found: set[int] = set()
-    for one in wanted:
-        if one == ALL:
-            found.update(range(first, len(ids)))
-        elif isinstance(one, str):
-            found.add(_last_token_of(one, tokenizer, ids, item))
-        elif -len(ids) <= one < len(ids):
-            found.add(one % len(ids))
-        else:
-            raise TwinlensError(f"Prompt {item} has {len(ids)} tokens, so no position {one}.")
-    return sorted(found)
-
-
-def _wanted(given: list[Any]) -> Wanted:
-    given = [plain(one) for one in given]
-    if not given or not all(is_whole(one) or (isinstance(one, str) and one) for one in given):
-        raise TwinlensError(
-            f"positions must be token indices, a substring or {ALL!r}, not {brief(given)}."
-        )
-    return [one if isinstance(one, str) else int(one) for one in given]
-
-
-def _last_token_of(text: str, tokenizer: Any, ids: list[int], item: int) -> int:
-    """The token that completes the text's last occurrence: earlier ones are often examples."""
-
-    def occurrences(index: int) -> int:
-        return decode(tokenizer, ids[: index + 1]).count(text)
-
-    if not (total := occurrences(len(ids) - 1)):
-        whole = brief(decode(tokenizer, ids))
-        raise TwinlensError(f"positions: item {item}'s text, {whole}, does not hold {text!r}.")
-    return bisect_left(range(len(ids)), total, key=occurrences)
-
+from twinlens.decoder.contexts import DecoderContext, read_contexts
+from twinlens.errors import TwinlensError, warn
+from twinlens.lm.model import ENCODER_OPTIONS, Answer, LanguageModel, Request
+from twinlens.lm.passes import Batch, Trials, own_logits, write_greedily
+from twinlens.lm.query import Query, Question, Target, settled_targets, token_sets
+from twinlens.lm.tokens import encode_text, prompt_text, text_tokenizer, token_text
+from twinlens.lm.words import ALL, Text, Wanted, find_positions, whole_words
+from twinlens.models.model import Model
 
 POSITIONS_AT_ONCE = 512  # each keeps every layer's activations
+SEARCHED_TOKENS = 200  # of the likeliest, for one that starts with a space
+
+Tokenise = Callable[[str], list[int]]  # an answer's text, as it follows the prompt
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """How an encoder-decoder is run. `decoder_lens` explains each."""
-
-    encoder_layer: int | None = None
-    language: Any = None
-    task: str | None = None
-    source_language: str | None = None
-    target_language: str | None = None
-    max_new_tokens: int | None = None
-
-    @classmethod
-    def named(cls, arguments: Mapping[str, Any]) -> "Decoding":
-        """From a call's further keyword arguments."""
-        known = [own.name for own in fields(cls)]
-        if unknown := [name for name in arguments if name not in known]:
-            raise TwinlensError(f"Unknown argument {unknown[0]!r}. {suggest(unknown[0], known)}")
-        return cls(**arguments)
-
-
-@dataclass(frozen=True)
-class Question:
-    """Each list has a value for each input."""
-
-    inputs: Inputs
-    targets: list[Answer] | None = None
-    contrasts: list[Answer] | None = None
-    positions: list[Wanted] | None = None
-    decoding: Decoding = field(default_factory=Decoding)
-
-
-def ask(
-    inputs: Inputs, targets: Any, contrast: Any, positions: Any, decoding: Decoding
-) -> Question:
-    """Check a call's arguments, as far as that needs no model."""
-    encoder_layer = whole_number("encoder_layer", decoding.encoder_layer, lowest=0)
-    max_new_tokens = whole_number("max_new_tokens", decoding.max_new_tokens)
-    return Question(
-        inputs,
-        inputs.option("targets", targets),
-        inputs.option("contrast", contrast),
-        positions_for_each(positions, len(inputs)),
-        replace(decoding, encoder_layer=encoder_layer, max_new_tokens=max_new_tokens),
-    )
-
-
-def queries_of(question: Question, anatomy: Anatomy, processor: Any) -> Iterator[Query]:
-    """A query for each input, or several where it has very many positions."""
-    for name, answers in (("Target", question.targets), ("Contrast", question.contrasts)):
-        for answer in answers or ():
-            check_answer(name, answer, anatomy.unembedding.vocabulary)
-    tokenizer = text_tokenizer(processor)
-    cut: list[str] = []
-
-    def aim_for(item: int, encode_with: Callable[[str], list[int]]) -> Aim:
-        target = question.targets[item] if question.targets else None
-        contrast = question.contrasts[item] if question.contrasts else None
-        found = aim(encode_with, target, contrast, item)
-        if found.contrast is not None and found.contrast == found.target:
-            raise TwinlensError(f"Prompt {item}'s target and contrast are the same token.")
-        if found.cut is not None:
-            first = found.target if found.cut is target else found.contrast
-            cut.append(f"{token_text(tokenizer, first or 0)!r} of {found.cut!r} (item {item})")
-        return found
-
-    make = _after_encoder if anatomy.has_encoder else _after_prompt
-    yield from make(question, anatomy, processor, tokenizer, aim_for)
-    if cut:
-        more = f", and so on for {len(cut) - 3} more" if len(cut) > 3 else ""
-        warn(
-            f"Only the first token of an answer is explained: {', '.join(cut[:3])}{more}. "
-            "To tell two answers that begin alike apart, give one as the contrast."
-        )
-
-
-AimFor = Callable[[int, Callable[[str], list[int]]], Aim]
-
-
-def _after_prompt(
-    question: Question, anatomy: Anatomy, _: Any, tokenizer: Any, aim_for: AimFor
-) -> Iterator[Query]:
-    if unused := [name for name, value in asdict(question.decoding).items() if value is not None]:
+def questions_of(request: Request, lm: LanguageModel) -> Iterable[Question]:
+    """One for each input, in order."""
+    if lm.anatomy.has_encoder:
+        return questions_after_encoder(request, lm.model, lm.anatomy.model)
+    _check_answers(request, lm.anatomy.model)
+    if unused := request.chosen(ENCODER_OPTIONS):
         warn(f"{' and '.join(unused)}: no effect on a decoder-only model.")
-    embedded = len(anatomy.model.get_input_embeddings().weight)
-    for item, prompt in enumerate(question.inputs.for_model(speech=False).items):
-        if isinstance(prompt, str) and not prompt.strip():
-            raise TwinlensError(f"{_place(question, item)} is empty.")
-        found = aim_for(item, partial(encode, tokenizer, prompt))
-        ids = found.context
-        if (highest := max(*ids, found.target or 0, found.contrast or 0)) >= embedded:
-            raise TwinlensError(
-                f"{_place(question, item)} has the token {token_text(tokenizer, highest)!r}, which "
-                "the tokenizer knows and the model does not. Call `resize_token_embeddings`."
-            )
-        wanted: Wanted = question.positions[item] if question.positions else [-1]
-        positions = find_positions(tokenizer, ids, wanted, item)
-        has_answer = found.target is not None or found.contrast is not None
-        ids_differ = has_answer and ids != encode(tokenizer, prompt)
-        own_choices = [OWN_CHOICE] * len(ids)
-        yield from _in_pieces(item, ids, positions, found, own_choices, ids_differ=ids_differ)
+    prompts = request.inputs.for_model(speech=False).items
+    spellings = [_spellings_after(request, lm, item) for item in range(len(prompts))]
+    return _with_own_answers(request, lm, _likelier(lm, spellings))
 
 
-def _after_encoder(
-    question: Question, anatomy: Anatomy, processor: Any, tokenizer: Any, aim_for: AimFor
-) -> Iterator[Query]:
-    """The decoder reads its forced prefix, and then what the DecoderLens wrote."""
-    options = asdict(question.decoding)
-    contexts = decoder_contexts(anatomy.model, processor, question.inputs, **options)
+def questions_after_encoder(
+    request: Request, model: Model, network: PreTrainedModel
+) -> Iterator[Question]:
+    """The decoder is given its forced prefix. Its own answer is what the DecoderLens writes."""
+    _check_answers(request, network)
+    tokenizer = text_tokenizer(model.tokenizer)
+    options = request.chosen([*ENCODER_OPTIONS, "max_new_tokens"])
+    contexts = read_contexts(model, request.inputs, **options)
     for item, context in enumerate(contexts):
-        found = aim_for(item, partial(_prefix_and_text, tokenizer, context.prefix))
-        written = context.prefix + context.generated
-        ids, positions = found.context, [len(found.context) - 1]
-        if question.positions:
-            if ids != context.prefix:
-                raise TwinlensError(
-                    f"Item {item}'s target and contrast begin alike, so they differ at one place "
-                    "only. Leave out positions, or give the two tokens that differ."
-                )
-            ids = written[:-1]
-            wanted = question.positions[item]
-            positions = find_positions(tokenizer, ids, wanted, item, len(context.prefix) - 1)
-        output = decode(tokenizer, context.generated, skip_special_tokens=True).strip()
-        shared = {"encoder_states": context.states, "ids_differ": True, "output": output}
-        yield from _in_pieces(item, ids, positions, found, written[1:], **shared)
+        start = Question(item, context.prefix, [], [], context.states, context)
+        start = replace(start, columns=_settings(request, context))
+        yield answered(start, request, tokenizer, network)
 
 
-def _place(question: Question, item: int) -> str:
-    return question.inputs.place(item).replace("Input", "Prompt", 1)
+def answered(
+    start: Question, request: Request, tokenizer: PreTrainedTokenizerBase, network: PreTrainedModel
+) -> Question:
+    """An encoder-decoder's question, with its answers. Without a target, it goes on as it wrote."""
+    assert start.encoded
+    tokenise = partial(encode_text, tokenizer, add_bos=False)
+    spellings = _spellings(start, request, tokenizer, tokenise, ("", " "))
+
+    def likelihood(question: Question) -> float:
+        return sum(_log_probability(own, own_logits(network, own)) for own in _weighed(question))
+
+    question = max(spellings, key=likelihood) if spellings[1:] else spellings[0]
+    written = start.encoded.prefix + start.encoded.generated
+    if question.answers or written[: len(start.context)] != start.context:
+        return question
+    own = written[len(start.context) :][: request.options.get("max_new_tokens", 1)]
+    return replace(question, answers=[own] if own else [])
 
 
-def _prefix_and_text(tokenizer: Any, prefix: list[int], text: str) -> list[int]:
-    return prefix + (tokenizer(text, add_special_tokens=False)["input_ids"] if text else [])
-
-
-def _in_pieces(
-    item: int, ids: list[int], positions: list[int], found: Aim, next_tokens: list[int], **more: Any
+def queries_of(
+    request: Request, lm: LanguageModel, positions: Sequence[Wanted] | None = None
 ) -> Iterator[Query]:
-    """Where no target is given, a position's is in `next_tokens`."""
-    contrast = NO_CONTRAST if found.contrast is None else found.contrast
-    for start in range(0, len(positions), POSITIONS_AT_ONCE):
-        own = positions[start : start + POSITIONS_AT_ONCE]
-        targets = [next_tokens[place] if found.target is None else found.target for place in own]
-        yield Query(item, ids, own, targets, contrast, **more)
+    """A query for each input, or several where it has very many positions."""
+    for question in questions_of(request, lm):
+        query = distinct_query(question)
+        if positions:
+            query = _at_positions(query, question, positions[question.item], request, lm)
+        for start in range(0, len(query.positions), POSITIONS_AT_ONCE):
+            piece = slice(start, start + POSITIONS_AT_ONCE)
+            yield replace(query, positions=query.positions[piece], targets=query.targets[piece])
+
+
+def distinct_query(question: Question) -> Query:
+    """Its query, unless the first tokens of sets leave nothing on one side to compare."""
+    query = question.query()
+    first = query.targets[0]
+    if (question.answers and not first.tokens) or (question.contrasts and not first.contrast):
+        raise TwinlensError(
+            f"No one token tells prompt {question.item}'s targets from its contrasts. "
+            "`trace` and `patch` weigh the whole answers."
+        )
+    return query
+
+
+def _spellings_after(request: Request, lm: LanguageModel, item: int) -> list[Question]:
+    """A space at the end of a prompt belongs to its answer, as tokenizers have it."""
+    prompt, tokenizer = request.inputs.items[item], lm.tokenizer
+    place = request.inputs.place(item).replace("Input", "Prompt", 1)
+    if isinstance(prompt, str) and not prompt.strip():
+        raise TwinlensError(f"{place} is empty.")
+    encode = partial(encode_text, tokenizer, add_bos=isinstance(prompt, str))
+    text = prompt_text(tokenizer, prompt, request.options.get("thinking"))
+    ids_given = [own for own in request.targets[item] if isinstance(own, int)]
+    gives_space = text.endswith(" ") and all(lm.spell(own).startswith(" ") for own in ids_given)
+    stem = text[:-1] if gives_space else text
+    context = encode(stem)
+
+    def tokenise(answer: str) -> list[int]:
+        together = encode(stem + answer)
+        if together[: len(context)] == context:
+            return together[len(context) :]
+        return encode_text(tokenizer, answer, add_bos=False)
+
+    spaces = (" ",) if gives_space else ("",) if text[-1].isspace() else ("", " ")
+    as_typed = encode(text) if gives_space else None
+    start = Question(item, context, as_typed=as_typed, columns=request.chosen(["thinking"]))
+    spellings = _spellings(start, request, tokenizer, tokenise, spaces)
+    answers = spellings[0].answers + spellings[0].contrasts
+    if gives_space and answers and all(own[1:] and lm.spell(own[0]) == " " for own in answers):
+        # A space that is a token by itself has been typed already.
+        typed = replace(start, context=context + answers[0][:1], as_typed=None)
+        spellings = _spellings(typed, request, tokenizer, lambda own: tokenise(own)[1:], spaces)
+
+    highest = max(token for ids in (context, *answers) for token in ids)
+    if highest >= len(lm.anatomy.model.get_input_embeddings().weight):
+        raise TwinlensError(
+            f"{place} has the token {lm.spell(highest)!r}, which the tokenizer knows and the "
+            "model does not. Call `resize_token_embeddings`."
+        )
+    return spellings
+
+
+def _spellings(
+    start: Question,
+    request: Request,
+    tokenizer: PreTrainedTokenizerBase,
+    tokenise: Tokenise,
+    spaces: Sequence[str],
+) -> list[Question]:
+    """The question with each of `spaces` before those answers that do not start with one."""
+
+    def spelled(answers: list[Answer], space: str) -> list[Answer]:
+        return [space + own if isinstance(own, str) and own[:1].strip() else own for own in answers]
+
+    def tokens(answer: Answer) -> tuple[int, ...]:
+        ids = tokenise(answer) if isinstance(answer, str) else [answer]
+        is_unknown = isinstance(answer, str) and tokenizer.unk_token_id in ids
+        if not ids or (is_unknown and tokenizer.unk_token not in str(answer)):
+            raise TwinlensError(f"This model has no tokens for {answer!r} (item {start.item}).")
+        return tuple(ids)
+
+    def text(answers: list[Answer]) -> str | None:
+        texts = [own if isinstance(own, str) else token_text(tokenizer, own) for own in answers]
+        return " | ".join(texts) or None
+
+    questions: list[Question] = []
+    for space in spaces:
+        sides = [spelled(own[start.item], space) for own in (request.targets, request.contrasts)]
+        answers, contrasts = (list(map(list, dict.fromkeys(map(tokens, own)))) for own in sides)
+        if not any((own.answers, own.contrasts) == (answers, contrasts) for own in questions):
+            named = {"answer": text(sides[0]), "contrast_answer": text(sides[1])}
+            questions.append(
+                replace(
+                    start, answers=answers, contrasts=contrasts, columns={**start.columns, **named}
+                )
+            )
+    return questions
+
+
+def _weighed(question: Question) -> list[Query]:
+    """What a spelling is judged by: the whole of its first answer, and of its first contrast."""
+    sides = question.answers[:1] + question.contrasts[:1]
+    return [replace(question, answers=[own], contrasts=[]).query() for own in sides]
+
+
+def _log_probability(query: Query, logits: Tensor) -> float:
+    tokens, _ = token_sets(query.targets)
+    return float((tokens.logit(logits) - logits.logsumexp(1).cpu()).sum())
+
+
+def _likelier(lm: LanguageModel, spellings: list[list[Question]]) -> list[Question]:
+    """Of each item's spellings, the one that the model finds likelier."""
+    totals: dict[int, float] = defaultdict(float)
+    rivals = [question for own in spellings if own[1:] for question in own]
+    queries = [replace(own, question=rival) for rival in rivals for own in _weighed(rival)]
+
+    def weigh(queries: list[Query]) -> None:
+        logits = lm.anatomy.unembedding.capped(Trials(lm.anatomy, queries).logits())
+        sizes = [len(query.positions) for query in queries]
+        for query, own in zip(queries, logits.split(sizes), strict=True):
+            totals[id(query.question)] += _log_probability(query, own)
+
+    list(lm.run(queries, weigh, "Spelling"))
+    return [max(own, key=lambda question: totals[id(question)]) for own in spellings]
+
+
+def _with_own_answers(request: Request, lm: LanguageModel, given: list[Question]) -> list[Question]:
+    """Let the model write where one token of its own choice is not all that was asked for."""
+    limit = request.options.get("max_new_tokens", 1)
+    questions = list(given)
+
+    def begin_with_space(queries: list[Query]) -> None:
+        logits = Trials(lm.anatomy, queries).logits()
+        likeliest = logits.topk(min(SEARCHED_TOKENS, logits.shape[1])).indices.tolist()
+        for query, tokens in zip(queries, likeliest, strict=True):
+            own = questions[query.item]
+            token = next((token for token in tokens if lm.spell(token).startswith(" ")), None)
+            if token is None or lm.spell(token) == " ":
+                questions[query.item] = replace(own, context=own.as_typed or own.context)
+            else:
+                questions[query.item] = replace(own, answers=[[token]])
+
+    def write(queries: list[Query]) -> None:
+        batch = Batch(lm.anatomy, queries)
+        logits = lm.anatomy.unembedding.logits(batch.feed(batch.pending)[:, -1])
+        first = [target.tokens[0] for target in settled_targets(queries, logits)]
+        for query, own in zip(
+            queries, write_greedily(batch, lm.tokenizer, first, limit), strict=True
+        ):
+            questions[query.item] = replace(questions[query.item], answers=[own])
+
+    untargeted = [own.item for own in given if not own.answers]
+    spaced = [
+        Query.at_last_token(item, given[item].context)
+        for item in untargeted
+        if given[item].as_typed
+    ]
+    list(lm.run(spaced, begin_with_space, "Answering"))
+    if limit > 1:
+        list(lm.run([questions[item].query() for item in untargeted], write, "Answering", limit))
+    return questions
+
+
+def _at_positions(
+    query: Query, question: Question, wanted: Wanted, request: Request, lm: LanguageModel
+) -> Query:
+    """The query, read where the user asks. A given target is looked for at each such place."""
+    first = query.targets[0]
+    is_given = bool(request.targets[query.item])
+    if encoded := question.encoded:
+        if query.positions[0] != len(encoded.prefix) - 1:
+            raise TwinlensError(
+                f"Item {query.item}'s target and contrast begin alike, so they differ at one place "
+                "only. Leave out positions, or give the two tokens that differ."
+            )
+        written = encoded.prefix + encoded.generated
+        text = Text(lm.tokenizer, written[:-1])
+        _refuse_source_words(wanted, text, request.inputs.items[query.item])
+        positions = find_positions(text, wanted, query.item, len(encoded.prefix) - 1)
+        own = [Target((written[position + 1],), first.contrast) for position in positions]
+        targets = [first] * len(positions) if is_given else own
+        return replace(query, ids=written[:-1], positions=positions, targets=targets)
+
+    last = query.positions[0]
+    text = Text(lm.tokenizer, query.ids[: last + 1], request.inputs.items[query.item])
+    positions = find_positions(text, wanted, query.item)
+    earlier = [position for position in positions if position < last]
+    targets = [first if is_given else Target((), first.contrast)] * len(earlier)
+    if last not in positions:
+        return replace(query, positions=earlier, targets=targets)
+    return replace(query, positions=earlier + query.positions, targets=targets + query.targets)
+
+
+def _refuse_source_words(wanted: Wanted, output: Text, source: Any) -> None:
+    for piece in wanted:
+        if isinstance(piece, str) and piece != ALL and isinstance(source, str):
+            whole = whole_words(piece)
+            if whole.search(source) and not whole.search(output.text):
+                raise TwinlensError(
+                    f"positions: {piece!r} is in the input, and this lens reads the decoder, so "
+                    "its positions are the output's. `trace` and `patch` reach the input's words."
+                )
+
+
+def _settings(request: Request, context: DecoderContext) -> dict[str, Any]:
+    """What it takes to run the encoder in the same way again."""
+    settled = {name: own for name, own in context.columns.items() if name in ENCODER_OPTIONS}
+    return request.chosen(["encoder_layer"]) | settled
+
+
+def _check_answers(request: Request, network: PreTrainedModel) -> None:
+    vocabulary = network.config.get_text_config(decoder=True).vocab_size
+    for name, sets in (("Target", request.targets), ("Contrast", request.contrasts)):
+        for answer in (answer for own in sets for answer in own):
+            if not (isinstance(answer, str) or (type(answer) is int and 0 <= answer < vocabulary)):
+                raise TwinlensError(
+                    f"{name} {answer!r} is neither text nor an id below {vocabulary}."
+                )

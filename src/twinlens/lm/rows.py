@@ -1,22 +1,32 @@
-"""The rows and the description that all tables of the FFN Lens's family share."""
+"""The rows and columns that the tables of every call on a language model share."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from twinlens.errors import TwinlensError
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.prompts import Question
-from twinlens.lm.query import NO_CONTRAST, Query
+from twinlens.lm.model import Request
+from twinlens.lm.query import Query, Question, Target, token_sets
 from twinlens.lm.tokens import Speller
-from twinlens.models.inspection import model_revision
+from twinlens.models.inspection import is_plain_weight, model_revision
 from twinlens.tables.description import described
 
-TOKEN_COLUMNS = ("target", "contrast", "prediction", "random_prediction")
-ORDER = ("item", "position", "step", "layer")
+SAMPLED_WEIGHTS = 64  # of each tensor
+WHOLE_NUMBERS = (
+    *("contrast", "answer_token", "layer", "index", "expert", "position"),
+    *("head", "head_position", "attends_to", "source_layer", "source", "source_position"),
+)
+# These are left out of a table in which they would be empty.
+OPTIONAL = (
+    *("contrast", "contrast_text", "answer", "contrast_answer", "target_set", "contrast_set"),
+    *("input_ids", "answer_ids", "encoder_layer", "language", "task", "blanked", "versus", "after"),
+)
 
 
 def check_top(anatomy: Anatomy, top: int) -> None:
@@ -24,67 +34,125 @@ def check_top(anatomy: Anatomy, top: int) -> None:
         raise TwinlensError(f"top is {top}, but this model has {vocabulary} tokens.")
 
 
+def position_rows(
+    queries: Sequence[Query], targets: Sequence[Target], logits: Tensor, spell: Speller
+) -> pd.DataFrame:
+    """A row for each position: where it is, and what is explained there.
+
+    Of a set, `target` and `contrast` show the token that these logits rank highest.
+    """
+    best = zip(*(own.likeliest(logits).tolist() for own in token_sets(targets)), strict=True)
+    places = [(query, position) for query in queries for position in query.positions]
+    rows = [
+        {"item": query.item, **_target_columns(target, *shown, spell)}
+        | {"position": position, "token": spell(query.ids[position])}
+        | _answer_columns(query, position)
+        for (query, position), target, shown in zip(places, targets, best, strict=True)
+    ]
+    return pd.DataFrame(rows)
+
+
+def question_columns(question: Question, spell: Speller) -> dict[str, Any]:
+    """What every row says of a question whose whole answer is explained at once."""
+    query = question.query()
+    columns = _target_columns(query.targets[0], 0, 0, spell) | _answer_columns(query, query.start)
+    del columns["answer_token"]
+    written = "".join(map(spell, question.answers[0]))
+    return {"item": question.item, **columns, "explained": columns.get("answer") or written}
+
+
 def layer_rows(
-    queries: Sequence[Query], targets: Tensor, columns: Mapping[str, Tensor], spell: Speller
+    positions: pd.DataFrame, columns: Mapping[str, Tensor], spell: Speller
 ) -> pd.DataFrame:
     """A row for each position and layer, from columns of shape (positions, layers, ...)."""
     depth = columns["token_ids"].shape[1]
-    places = [(query, position) for query in queries for position in query.positions]
-    places = [place for place in places for _ in range(depth)]
-    table = pd.DataFrame({"item": [query.item for query, _ in places]})
-    table["layer"] = table.index % depth
-    table["target"] = targets.repeat_interleave(depth).numpy()
+    shared = positions.loc[positions.index.repeat(depth)].reset_index(drop=True)
+    table = shared[["item"]].assign(layer=shared.index % depth, target=shared["target"])
     for name, values in columns.items():
         flat = values.flatten(0, 1)
         table[name] = flat.numpy() if flat.ndim == 1 else flat.tolist()
         if name == "token_ids":
             table["tokens"] = [list(map(spell, ids)) for ids in table["token_ids"]]
-    table["position"] = [position for _, position in places]
-    table["token"] = [spell(query.ids[position]) for query, position in places]
-    return table.assign(**context_columns([query for query, _ in places]))
+    return table.join(shared.drop(columns=["item", "target"]))
 
 
-def context_columns(queries: Sequence[Query]) -> dict[str, Any]:
-    """For each row's query: its contrast, and its ids where the prompt alone does not give them."""
-    contrasts = [None if query.contrast == NO_CONTRAST else query.contrast for query in queries]
-    return {
-        "contrast": pd.array(contrasts, dtype="Int64"),
-        "input_ids": [query.ids if query.ids_differ else None for query in queries],
-    }
+def joined(parts: Iterable[pd.DataFrame], *, show_positions: bool = False) -> pd.DataFrame:
+    """The batches' rows in order. Positions are shown where they are not just the last token."""
+    table = pd.concat(parts).sort_values(["item", "position"], kind="stable", ignore_index=True)
+    if show_positions or (table["answer_token"] != 0).any():
+        return table
+    return table.drop(columns=["position", "token", "answer_token"])
 
 
 def finished(
-    parts: Iterable[pd.DataFrame],
-    lens: str,
-    question: Question,
-    anatomy: Anatomy,
-    spell: Speller,
+    table: pd.DataFrame,
+    kind: str,
+    request: Request,
+    network: PreTrainedModel,
     settings: Mapping[str, Any],
 ) -> pd.DataFrame:
-    """The batches' rows in order, without columns that say nothing, and with their description."""
-    table = pd.concat(parts)
-    order = [name for name in ORDER if name in table and (name != "layer" or "step" not in table)]
-    table = table.sort_values(order, kind="stable", ignore_index=True)
-    unused = [name for name in ("contrast", "input_ids") if name in table]
-    unused = [name for name in unused if table[name].isna().all()]
-    unused += [] if question.positions else ["position", "token"]
-    table = table.drop(columns=unused, errors="ignore")
-
-    # In columns, so that they outlive pandas's own `to_csv` and `concat`.
-    for name in [name for name in ("target", "contrast") if name in table]:
-        table[f"{name}_text"] = table[name].map(lambda token: spell(int(token)), na_action="ignore")
-
-    model = anatomy.model
-    asked: dict[str, Any] = {"targets": question.targets, "contrast": question.contrasts}
-    asked |= {"positions": question.positions}
-    asked |= asdict(question.decoding) if anatomy.has_encoder else {}
-    tokens = {int(t) for name in TOKEN_COLUMNS if name in table for t in table[name].dropna()}
+    """The table without columns that say nothing, and with what it was made from."""
+    empty = [name for name in OPTIONAL if name in table and table[name].isna().all()]
+    table = table.drop(columns=empty).assign(weights=weights_digest(network))
+    with_gaps = [name for name in WHOLE_NUMBERS if name in table and table[name].hasnans]
+    table = table.astype(dict.fromkeys(with_gaps, "Int64"))
+    spelled = {}
+    for name in {"target", "contrast"} & set(table):
+        own = table[[name, f"{name}_text"]].dropna().drop_duplicates(name)
+        spelled |= dict(own.itertuples(index=False))
+    placement = {"device": str(network.device), "dtype": network.dtype}
     return described(
         table,
-        lens=lens,
-        model=model.name_or_path or model.config.model_type,
-        revision=model_revision(model),
-        settings={**asked, **settings, "device": str(model.device), "dtype": model.dtype},
-        inputs=question.inputs,
-        target_text={token: spell(token) for token in sorted(tokens)},
+        lens=kind,
+        model=network.name_or_path or network.config.model_type,
+        revision=model_revision(network),
+        settings={**request.options, **_given(request), **settings, **placement},
+        inputs=request.inputs,
+        target_text=spelled,
     )
+
+
+def weights_digest(network: PreTrainedModel) -> str:
+    """Tells a model from its fine-tunes, whatever it is called, and in float32 or bfloat16."""
+    weights = filter(is_plain_weight, network.parameters())
+    samples = [own.flatten()[:SAMPLED_WEIGHTS].to("cpu", torch.bfloat16) for own in weights]
+    sample = torch.cat(samples).view(torch.int16).numpy()
+    return f"w{zlib.crc32(sample):08x}"  # with a letter first, no reader takes it for a number
+
+
+def _target_columns(target: Target, member: int, rival: int, spell: Speller) -> dict[str, Any]:
+    """A set is shown by one of its members, given by its place in the set."""
+    columns: dict[str, Any] = {}
+    for name, tokens, place in (
+        ("target", target.tokens, member),
+        ("contrast", target.contrast, rival),
+    ):
+        columns[name] = tokens[place] if tokens else None
+        columns[f"{name}_text"] = spell(tokens[place]) if tokens else None
+        columns[f"{name}_set"] = list(tokens) if tokens[1:] else None
+    return columns
+
+
+def _answer_columns(query: Query, position: int) -> dict[str, Any]:
+    """With these, a row alone says what the model was given, and which answer it belongs to."""
+    assert query.question
+    question = query.question
+    whole = question.query()
+    start, is_long = whole.positions[0], len(whole.positions) > 1
+    is_prompt = query.ids == (question.as_typed or question.context) and not question.encoded
+    is_answer = position >= start and query.ids == whole.ids
+    return {
+        "answer_token": position - start if is_answer else None,
+        "answer_ids": [own.tokens[0] for own in whole.targets]
+        if is_long and query.ids == whole.ids
+        else None,
+        "input_ids": None if is_prompt else query.ids,
+        **question.columns,
+    }
+
+
+def _given(request: Request) -> dict[str, Any]:
+    def listed(sets: list[list[Any]]) -> list[Any] | None:
+        return [own if own[1:] else next(iter(own), None) for own in sets] if any(sets) else None
+
+    return {"targets": listed(request.targets), "contrast": listed(request.contrasts)}

@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
 
 from twinlens.errors import TwinlensError
 from twinlens.lm.anatomy import MISFITS, Anatomy, Layer, misfit
 from twinlens.lm.families import family_of
-from twinlens.lm.passes import Batch, Record, Seen, record
-from twinlens.lm.query import Query, positions_in
+from twinlens.lm.passes import Batch, Record, Seen, own_logits, record
+from twinlens.lm.query import Query, Question
 from twinlens.models.attention import use_grouped_attention
 from twinlens.models.checks import check_once, require_finite, tolerance
 from twinlens.models.copying import private_copy
@@ -49,10 +48,10 @@ def checked_anatomy(model: Any) -> Anatomy:
 def check(anatomy: Anatomy, queries: Sequence[Query], model: Any) -> None:
     """Refuse the model unless every identity that the lens rests on holds on these queries."""
     try:
-        own_logits = torch.cat([_own_logits(model, query) for query in queries])
-        require_finite(own_logits, model)
+        logits = torch.cat([own_logits(model, query) for query in queries])
+        require_finite(logits, model)
         seen = _record(anatomy, queries)
-        fault = _logits_fault(anatomy, seen, own_logits) or _layers_fault(anatomy, queries, seen)
+        fault = _logits_fault(anatomy, seen, logits) or _layers_fault(anatomy, queries, seen)
     except KeyError as error:
         raise misfit(model, f"the module that should give its {error} is never called") from error
     except MISFITS as error:
@@ -76,17 +75,7 @@ def _probes(anatomy: Anatomy) -> list[Query]:
         states = torch.randn(5, anatomy.width, generator=torch.Generator().manual_seed(0))
         states = states.to(anatomy.model.device, anatomy.model.dtype)
     prompts = [[part * anatomy.unembedding.vocabulary // 16 for part in own] for own in PROBES]
-    return [Query(0, ids, [len(ids) - 1], [0], encoder_states=states) for ids in prompts]
-
-
-def _own_logits(model: Any, query: Query) -> Tensor:
-    ids = torch.tensor([query.ids], device=model.device)
-    if query.encoder_states is None:
-        output = model(input_ids=ids, use_cache=False)
-    else:
-        encoded = BaseModelOutput(query.encoder_states[None])
-        output = model(encoder_outputs=encoded, decoder_input_ids=ids, use_cache=False)
-    return output.logits[0, query.positions].float()
+    return [Question(0, ids, encoder_states=states).query() for ids in prompts]
 
 
 def _record(anatomy: Anatomy, queries: Sequence[Query], visits: Sequence[Visit] = ()) -> Record:
@@ -99,10 +88,10 @@ def _record(anatomy: Anatomy, queries: Sequence[Query], visits: Sequence[Visit] 
     return record(Batch(anatomy, queries), queries, sites, visits)
 
 
-def _logits_fault(anatomy: Anatomy, seen: Record, own_logits: Tensor) -> str | None:
+def _logits_fault(anatomy: Anatomy, seen: Record, logits: Tensor) -> str | None:
     unembedding = anatomy.unembedding
     ours = unembedding.capped(unembedding.logits(unembedding.norm(seen.final)))
-    gap = (ours - own_logits.to(ours.device)).abs().max()
+    gap = (ours - logits.to(ours.device)).abs().max()
     if not gap <= tolerance(anatomy.model) * ours.abs().max():
         return f"its own logits are up to {gap:.3g} away from those of its residual stream"
     return None
@@ -123,6 +112,10 @@ def _layers_fault(anatomy: Anatomy, queries: Sequence[Query], whole: Record) -> 
         streams = seen["block_input"] + _attention_write(layer, seen), seen["block_input"]
         if not any(near(stream, seen["residual"]) for stream in streams):
             return f"what goes into the FFN's norm in layer {index} is not the residual stream"
+        from_heads, post_norm = layer.heads_output(seen["heads"]), layer.attention_post_norm
+        from_heads = post_norm(from_heads) if post_norm else from_heads
+        if not anatomy.is_hooked and not near(from_heads, seen["attention"]):
+            return f"the heads of layer {index} do not sum to what its attention writes"
         if not near(layer.normed(seen["residual"]), seen["ffn_input"]):
             return f"the FFN's norm in layer {index} does not give that FFN's input"
         activity = layer.ffn.activity(seen)
@@ -142,9 +135,8 @@ def _attention_write(layer: Layer, seen: Seen) -> Tensor:
 
 def _added_by_hooks(anatomy: Anatomy, queries: Sequence[Query], index: int) -> Tensor:
     """What is left of an FFN's output, beside its bias, when all its units are zeroed."""
-    ffn, positions = anatomy.layers[index].ffn, positions_in(queries)
-    every_unit = torch.ones(len(positions.items), ffn.units, dtype=torch.bool)
-    seen = _record(anatomy, queries, ffn.zeroing(positions, every_unit)).layers[index]
+    ffn = anatomy.layers[index].ffn
+    seen = _record(anatomy, queries, ffn.visits(torch.zeros_like)).layers[index]
     activity = ffn.activity(seen)
     activity.activations.zero_()
     return seen["ffn_output"] - ffn.output(activity)

@@ -88,10 +88,11 @@ def _onednn_linear(
     weight: Tensor, bias: Tensor | None, prepack: bool
 ) -> Callable[[Tensor], Tensor]:
     weight = weight.detach().contiguous()
-    if prepack:
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64) if prepack else weight
 
     def linear(hidden: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(hidden, weight, bias, "none", [], "")
+        if torch.is_grad_enabled():  # oneDNN's operator has no backward, and only warns of that
+            return nn.functional.linear(hidden, weight, bias)
+        return torch.ops.mkldnn._linear_pointwise(hidden, packed, bias, "none", [], "")
 
     return linear

@@ -68,6 +68,11 @@ class Model:
         """A copy or a pickle leaves out what was prepared."""
         return Model, (self.network, self.tokenizer, self.batch_size, self.memory_gb)
 
+    @property
+    def has_encoder(self) -> bool:
+        inside = (own for own in self.network.modules() if isinstance(own, PreTrainedModel))
+        return next(inside).config.is_encoder_decoder
+
     @contextmanager
     def prepared(self, prepare: Callable[[PreTrainedModel], Parts]) -> Iterator[Parts]:
         """Lend what `prepare` makes of a private copy of the network, ready for inference.

@@ -59,6 +59,11 @@ def described(
     return table
 
 
+def input_cells(inputs: Inputs) -> list[str]:
+    """Each input, as the column `input` spells it."""
+    return [input_cell(_stored_input(one, item)) for item, one in enumerate(inputs.items)]
+
+
 def description_of(table: pd.DataFrame) -> dict[str, Any]:
     """What is known of a table, from its `attrs` or else from its columns.
 

@@ -1,0 +1,48 @@
+"""A number made from the logits: an answer's log-probability, less a contrast's."""
+
+import torch
+from torch import Tensor
+
+
+class Objective:
+    """Each answer is a list of tokens. The probability of a set of answers is the sum of theirs.
+
+    The model is run on `branches`: all that must follow the prompt to score every answer. They are
+    padded at the end, where padding changes nothing.
+    """
+
+    def __init__(self, answers: list[list[int]], contrasts: list[list[int]]) -> None:
+        starts = list(dict.fromkeys(tuple(own[:-1]) for own in answers + contrasts))
+        inner = {start[:length] for start in starts for length in range(len(start))}
+        leaves = [start for start in starts if start not in inner]
+        # The first answer's comes first, since that is the one whose tokens a table shows.
+        leaves.sort(key=lambda leaf: leaf[: len(starts[0])] != starts[0])
+        longest = max(map(len, leaves))
+        self.branches = [[*leaf, *[0] * (longest - len(leaf))] for leaf in leaves]
+        self._branch_of = {
+            leaf[:length]: row
+            for row, leaf in reversed(list(enumerate(leaves)))
+            for length in range(len(leaf) + 1)
+        }
+        self._answers, self._contrasts = map(_without_extensions, (answers, contrasts))
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        """(..., branches, answer tokens, vocabulary) -> (...)."""
+        log_probabilities = logits.log_softmax(-1)
+        value = self._of_set(self._answers, log_probabilities)
+        if self._contrasts:
+            return value - self._of_set(self._contrasts, log_probabilities)
+        return value
+
+    def _of_set(self, answers: list[list[int]], log_probabilities: Tensor) -> Tensor:
+        wholes = [
+            log_probabilities[..., self._branch_of[tuple(own[:-1])], range(len(own)), own].sum(-1)
+            for own in answers
+        ]
+        return torch.stack(wholes).logsumexp(0)
+
+
+def _without_extensions(answers: list[list[int]]) -> list[list[int]]:
+    """The probability of an answer already holds that of any longer one that begins with it."""
+    given = set(map(tuple, answers))
+    return [own for own in answers if not any(tuple(own[:n]) in given for n in range(1, len(own)))]

@@ -1,0 +1,51 @@
+"""Opening a model once, for many calls."""
+
+from pathlib import Path
+
+import torch
+
+from twinlens.decoder.halves import Halves
+from twinlens.errors import TwinlensError
+from twinlens.lm.self_check import checked_anatomy
+from twinlens.models.model import Model, as_model
+
+
+def load(
+    model: str | Path,
+    device: str | None = None,
+    dtype: str | torch.dtype | None = None,
+    *,
+    revision: str | None = None,
+    allow_pickle: bool = False,
+    batch_size: int | None = None,
+    memory_gb: float | None = None,
+) -> Model:
+    """Open a model and check it, so that no call on it has anything left to set up.
+
+    Args:
+        model: A hub id or a folder, of a whole model or of a PEFT adapter.
+        device: `cpu`, `cuda` or `cuda:N`. By default a GPU, if there is one.
+        dtype: By default float32; on a GPU, bfloat16 if the checkpoint is.
+        revision: A branch, tag or commit on the hub.
+        allow_pickle: Whether to load weights that are not safetensors, which can run code.
+        batch_size: Inputs at a time. By default, as many as fit in `memory_gb`.
+        memory_gb: What a batch may take, on top of the weights.
+
+    Returns:
+        The model that every call takes. It unpacks as (network, tokenizer); for speech, the second
+        is the processor.
+    """
+    if not isinstance(model, str | Path):
+        raise TwinlensError(f"model must be a hub id or a folder, not a {type(model).__name__}.")
+    loaded = as_model(
+        model,
+        lambda config: None,
+        device=device,
+        dtype=dtype,
+        revision=revision,
+        allow_pickle=allow_pickle,
+        batch_size=batch_size,
+        memory_gb=memory_gb,
+    )
+    with loaded.prepared(Halves) if loaded.has_encoder else loaded.prepared(checked_anatomy):
+        return loaded
