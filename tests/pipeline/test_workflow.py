@@ -177,7 +177,7 @@ def test_library_code_reruns_only_the_stages_that_use_it(finished, tmp_path):
     package = shutil.copytree(Path(twinlens.__file__).parent, tmp_path / "twinlens")
     (package / "_bundle").symlink_to(world.ROOT)
     for name, line in (
-        ("metrics/error_rate.py", "EDITED = True"),
+        ("metrics/overlap.py", "EDITED = True"),
         ("decoder/greedy.py", "# A comment."),
     ):
         (package / name).write_text(f"{(package / name).read_text()}\n{line}\n")

@@ -11,9 +11,8 @@ import pandas as pd
 
 from twinlens.files import atomic
 from twinlens.pipeline.gpus import hardware
-from twinlens.tables.parquet import read_parquet, stored_metadata, table_writer
+from twinlens.tables.parquet import package_versions, read_parquet, stored_metadata, table_writer
 from twinlens.tables.storing import export, read_metadata, stack_frames
-from twinlens.tables.versions import package_versions
 
 
 class Job:

@@ -9,8 +9,7 @@ import pandas as pd
 import regex
 
 from twinlens.datasets.speech import first_audible, read_common_voice, read_hub_copy, read_manifest
-from twinlens.metrics.error_rate import error_rate, error_rate_name
-from twinlens.metrics.overlap import tokens
+from twinlens.metrics.overlap import error_rate, error_rate_name, tokens
 from twinlens.text.folding import is_empty
 
 RIGHT = "right"

@@ -1,3 +1,0 @@
-from twinlens.tables.cells import as_list
-
-__all__ = ["as_list"]

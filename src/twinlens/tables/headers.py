@@ -1,3 +1,0 @@
-from twinlens.tables.reading import find_column, is_blank, missing_columns
-
-__all__ = ["find_column", "is_blank", "missing_columns"]
