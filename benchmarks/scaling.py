@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from twinlens.lm.families import family_of
+from twinlens.models.loading import Placement, opened
 
 from benchmarks.measure import timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
 from twinlens import ablate, decoder_lens, ffn_lens, load, logit_lens, tune
-from twinlens.lm.families import family_of
-from twinlens.models.loading import Placement, opened
 from twinlens.studies.ffn.extraction import extract
 from twinlens.tables.storing import table_writer
 

@@ -1,20 +1,15 @@
-import pandas as pd
-
-from twinlens.lm.families import family_of
-from twinlens.models.loading import Placement, opened
+from twinlens.lm.model import language_model
 from twinlens.pipeline.running import current_job
-from twinlens.studies.ffn.ablation import ablate
+from twinlens.studies.ffn.ablation import ablate, origins
+from twinlens.studies.ffn.readings import papers_lens
 from twinlens.studies.ffn.variants import LENS
 
-with (
-    current_job() as job,
-    opened(job.model["folder"], family_of, Placement(**job.placement)) as pair,
-):
-    layers = job.read("layers", ["item", "layer", "units", "unit_contributions"])
-    harm = pd.DataFrame()
-    if len(layers):
-        items, stages = job.read("judged").query("correct"), job.read("stages")
-        stages = stages[stages["reading"] == LENS]
-        staged = layers.merge(stages, on=["item", "layer"], validate="one_to_one")
-        harm = ablate(*pair, items, staged, job.params.k, job.params.seed, job.config["memory_gb"])
-    job.write("ablation", harm)
+with current_job() as job:
+    job.write_empty()
+    judged, stages, shard = job.read("judged"), job.read("stages"), job.read("answers")
+    items = judged[judged["correct"] & judged["item"].isin(shard.get("item", []))]
+    if len(items):
+        with language_model(job.model["folder"], **job.loading) as lm:
+            lens = papers_lens(lm.anatomy, **job.params.lens)
+            given = lm, lens, items, stages[stages["reading"] == LENS], job.params.seed
+            job.write_all({"ablation": ablate(*given), "origins": origins(*given)})

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import world
-
 from twinlens.decoder.families import FAMILIES as ENCODER_DECODERS
 from twinlens.lm.families import FAMILIES
+
 from twinlens.models.logic_transformer import LogicConfig
 
 PAGES = [world.ROOT / "README.md", world.ROOT / "config/README.md", *world.ROOT.glob("docs/*.md")]

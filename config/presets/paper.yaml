@@ -9,6 +9,7 @@ ffn:
   cloze: [es, fr, de, it, pt, ru, zh, hi]
   items: 1100
   keys: raw
+  direction: raw
   stage_rule: paper
   shards: 2
 

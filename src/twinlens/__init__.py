@@ -9,6 +9,9 @@ from twinlens.errors import TwinlensError, TwinlensWarning
 if TYPE_CHECKING:
     from twinlens.causes.ablate import ablate
     from twinlens.causes.chain import ffn_chain
+    from twinlens.causes.compare import compare
+    from twinlens.causes.describe import describe_units
+    from twinlens.causes.generate import generate
     from twinlens.causes.patch import patch
     from twinlens.causes.trace import trace
     from twinlens.decoder.lens import decoder_lens
@@ -17,8 +20,10 @@ if TYPE_CHECKING:
     from twinlens.ffn.logit_lens import logit_lens
     from twinlens.loading import load
     from twinlens.metrics.emergence import early_exit, emergence
+    from twinlens.metrics.ranking import rank_units
     from twinlens.metrics.scoring import score
     from twinlens.tables.storing import read_metadata, read_table, save_table
+    from twinlens.views.graph import save_graph
     from twinlens.views.plot import plot
     from twinlens.views.show import show
 
@@ -27,17 +32,22 @@ __all__ = [
     "TwinlensError",
     "TwinlensWarning",
     "ablate",
+    "compare",
     "decoder_lens",
+    "describe_units",
     "early_exit",
     "emergence",
     "ffn_chain",
     "ffn_lens",
+    "generate",
     "load",
     "logit_lens",
     "patch",
     "plot",
+    "rank_units",
     "read_metadata",
     "read_table",
+    "save_graph",
     "save_table",
     "score",
     "show",
@@ -54,6 +64,11 @@ _HOMES = {
     "ffn_chain": "causes.chain",
     "ffn_lens": "ffn.lens",
     "load": "loading",
+    "compare": "causes.compare",
+    "describe_units": "causes.describe",
+    "rank_units": "metrics.ranking",
+    "generate": "causes.generate",
+    "save_graph": "views.graph",
     "logit_lens": "ffn.logit_lens",
     "patch": "causes.patch",
     "plot": "views.plot",

@@ -16,7 +16,7 @@ from twinlens import limits
 from twinlens.errors import TwinlensError, suggest
 
 # Whole numbers with a default of their own, where None means nothing.
-NEVER_NONE = ("depth", "edges", "min_votes", "num_beams", "resamples", "seed", "top")
+NEVER_NONE = ("depth", "edges", "examples", "min_votes", "num_beams", "resamples", "seed", "top")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,13 @@ def positive_number(name: str, value: Any) -> float | None:
     value = plain(value)
     if not _is_number(value) or not 0 < value < math.inf:
         raise TwinlensError(f"{name} must be above zero and finite, not {brief(value)}.")
+    return float(value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    value = plain(value)
+    if not _is_number(value) or not math.isfinite(value):
+        raise TwinlensError(f"{name} must be a finite number, not {brief(value)}.")
     return float(value)
 
 

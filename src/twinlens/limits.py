@@ -24,6 +24,7 @@ HIGHEST = {
     "depth": 16,
     "edges": 1_000,
     "encoder_layer": 1_000,
+    "examples": 1_000,
     "k": 1_000_000,
     "layer": 1_000,
     "layers": 1_000,

@@ -39,7 +39,6 @@ def load(
         raise TwinlensError(f"model must be a hub id or a folder, not a {type(model).__name__}.")
     loaded = as_model(
         model,
-        lambda config: None,
         device=device,
         dtype=dtype,
         revision=revision,

@@ -7,10 +7,10 @@ import pytest
 import tiny
 import torch
 from ffn_cases import PROMPTS, assert_matches_plain, assert_rows_equal
+from twinlens.lm.families import FAMILIES
 
 from twinlens import TwinlensError, TwinlensWarning, ffn_lens, load, logit_lens
 from twinlens.ffn.readings import orthonormal_basis, subspace_similarity
-from twinlens.lm.families import FAMILIES
 
 
 def test_every_family_has_a_test_model():

@@ -5,10 +5,10 @@ from dataclasses import fields, replace
 import pandas as pd
 import pytest
 import tiny
+from twinlens.lm.families import FAMILIES, Family
 
 from twinlens import TwinlensError, ffn_chain, ffn_lens
 from twinlens.lm import passes as batch
-from twinlens.lm.families import FAMILIES, Family
 from twinlens.models import kernels
 
 CHAIN_ONLY = ("attention", "heads_out")

@@ -1,31 +1,121 @@
+"""Every call on a GPU, against the same call on a CPU. Without a GPU, one is simulated."""
+
+import contextlib
+import inspect
+
 import pandas as pd
 import pytest
+import simulated
 import tiny
 import torch
 
-from twinlens import decoder_lens, ffn_lens
+import twinlens as tl
 from twinlens.datasets.generated_formulas import random_formulas
 from twinlens.studies.logic.training import Recipe, train
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TEXTS = ["one: a", "one: bcd efg"]
+CLIPS = [tiny.tone(1), tiny.tone(2, 300)]
+BUILDERS = {
+    "llama": lambda: tiny.decoder("llama"),
+    "gemma3": lambda: tiny.decoder("gemma3"),
+    "gpt2": lambda: tiny.decoder("gpt2"),
+    "qwen2_moe": lambda: tiny.decoder("qwen2_moe"),
+    "t5": lambda: tiny.encoder_decoder("t5"),
+    "mbart": lambda: tiny.encoder_decoder("mbart"),
+    "whisper": tiny.whisper,
+}
+DECODERS = ["llama", "gemma3", "gpt2", "qwen2_moe"]
+SHORT = {"max_new_tokens": 4}
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3", "gpt2"])
-def test_the_ffn_lens_agrees_with_the_cpu(name, tmp_path):
-    folder = tiny.save(tiny.decoder(name), tmp_path)
-    on_cpu, on_gpu = (ffn_lens(folder, TEXTS, k=4, device=device) for device in ("cpu", "cuda"))
-    pd.testing.assert_frame_equal(on_gpu, on_cpu, atol=1e-3)
+def tuned(model):
+    texts = [f"{number} and {number**3}" for number in range(200)]
+    return tl.decoder_lens(model, TEXTS, tuned=tl.tune(model, texts), **SHORT)
 
 
-def test_the_decoder_lens_agrees_with_the_cpu():
-    for pair, inputs in ((tiny.encoder_decoder("t5"), TEXTS), (tiny.whisper(), tiny.tone(1))):
-        on_cpu, on_gpu = (
-            decoder_lens(pair, inputs, max_new_tokens=5, device=d) for d in ("cpu", "cuda")
-        )
-        pd.testing.assert_frame_equal(on_gpu, on_cpu)
+# Each call, with the families that it is tried on. After a slash is another way to call it.
+CALLS = {
+    "ffn_lens": (DECODERS, lambda model: tl.ffn_lens(model, TEXTS, k=4, positions="all")),
+    "ffn_lens/span": (["llama"], lambda model: tl.ffn_lens(model, TEXTS, k=4, reading="span")),
+    "ffn_lens/erasure": (
+        ["gemma3", "qwen2_moe"],
+        lambda model: tl.ffn_lens(model, TEXTS, k=4, reading="erasure"),
+    ),
+    "ffn_lens/text": (["t5", "mbart"], lambda model: tl.ffn_lens(model, TEXTS, k=4, **SHORT)),
+    "ffn_lens/speech": (["whisper"], lambda model: tl.ffn_lens(model, CLIPS, k=4, **SHORT)),
+    "logit_lens": (DECODERS, lambda model: tl.logit_lens(model, TEXTS)),
+    "ablate": (DECODERS, lambda model: tl.ablate(model, TEXTS, tl.ffn_lens(model, TEXTS, k=4))),
+    "ffn_chain": (DECODERS, lambda model: tl.ffn_chain(model, TEXTS)),
+    "decoder_lens": (
+        ["t5", "mbart"],
+        lambda model: tl.decoder_lens(model, TEXTS, references=["x", "yz"], **SHORT),
+    ),
+    "decoder_lens/beams": (
+        ["t5"],
+        lambda model: tl.decoder_lens(model, TEXTS, num_beams=2, **SHORT),
+    ),
+    "decoder_lens/speech": (["whisper"], lambda model: tl.decoder_lens(model, CLIPS, **SHORT)),
+    "tune": (["t5"], tuned),
+}
+every_call = pytest.mark.parametrize(
+    ("call", "family"), [(call, family) for call in CALLS for family in CALLS[call][0]]
+)
 
 
+def table_of(call, family, place=lambda network: network):
+    network, tokenizer = BUILDERS[family]()
+    table = CALLS[call][1]((place(network), tokenizer))
+    assert len(table)
+    return table
+
+
+def assert_same(found, expected):
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_every_call_that_takes_a_model_is_listed():
+    calls = [getattr(tl, name) for name in tl.__all__ if name.islower()]
+    taking = {call.__name__ for call in calls if "model" in inspect.signature(call).parameters}
+    assert taking - {"load", "show"} == {call.split("/")[0] for call in CALLS}
+
+
+@every_call
+def test_a_spread_over_two_cards_changes_nothing(call, family):
+    expected = table_of(call, family)
+    with contextlib.nullcontext() if torch.cuda.device_count() > 1 else simulated.two_cards():
+        assert_same(table_of(call, family, simulated.spread), expected)
+
+
+@every_call
+def test_one_card_changes_nothing(call, family):
+    expected = table_of(call, family)
+    with contextlib.nullcontext() if torch.cuda.is_available() else simulated.two_cards():
+        assert_same(table_of(call, family, lambda network: network.to("cuda:0")), expected)
+
+
+@every_call
+def test_tf32_passes_the_self_check(call, family):
+    with simulated.tf32():
+        table_of(call, family)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3", "gpt2"])
+def test_a_bfloat16_table_is_close_to_float32s(family):
+    pair, device = BUILDERS[family](), "cuda" if torch.cuda.is_available() else "cpu"
+    exact = tl.ffn_lens(pair, TEXTS, k=8, positions="all", targets="x")
+    half = tl.ffn_lens(
+        pair, TEXTS, k=8, positions="all", targets="x", dtype="bfloat16", device=device
+    )
+    gaps = (half["contribution"] - exact["contribution"]).abs()
+    assert 0 < gaps.mean() < 0.03 * exact["contribution"].abs().mean()
+    shared = [
+        len({*ours} & {*own}) for ours, own in zip(half["units"], exact["units"], strict=True)
+    ]
+    assert sum(shared) > 0.9 * 8 * len(exact)
+
+
+@needs_gpu
 def test_mixed_precision_training_learns(tmp_path):
     recipe = Recipe(1, 32, "muon", 0.005, 5, 0.0, 64, 1)
     _, curve = train(random_formulas(2000, 8, 0, held_out=False), recipe, 0, tmp_path, "cuda")

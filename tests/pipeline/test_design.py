@@ -10,8 +10,8 @@ from twinlens.studies.registry import STUDIES
 
 # A part may import those of lower levels. `pipeline` is below `cli`, which starts it.
 LEVELS = ["errors", "limits progress", "arguments files", "text", "tables", "datasets", "models"]
-LEVELS += ["decoder", "lm", "ffn", "causes metrics", "views loading", "studies", "pipeline"]
-LEVELS += ["cli", "__main__"]
+LEVELS += ["decoder", "lm", "ffn", "metrics", "causes", "views loading", "studies", "pipeline"]
+LEVELS += ["workbench", "cli", "__main__"]
 LEVEL_OF = {part: level for level, parts in enumerate(LEVELS) for part in parts.split()}
 SOURCES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

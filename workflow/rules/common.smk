@@ -43,19 +43,6 @@ def for_each(output, pairs, lenses=("",)):
     ]
 
 
-def labels_of(folder, pairs):
-    """For a summary: the columns that the rows of each folder's tables get."""
-    return {
-        str(Path(folder.format(model=model, dataset=dataset), subfolder)): {
-            "model": model,
-            "dataset": dataset,
-            "lens": lens,
-        }
-        for model, dataset in pairs
-        for lens, subfolder in (("raw", ""), ("tuned", "tuned"))
-    }
-
-
 def decoded(folder, lens="{lens}"):
     """The outputs of a DecoderLens job."""
     names = ["outputs", "states"] if settings.save_states else ["outputs"]

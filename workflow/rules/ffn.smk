@@ -1,6 +1,7 @@
 ffn = plan.studies["ffn"]
 FFN = f"{RESULTS}/ffn/{{model}}/{{dataset}}"
 FFN_PAIRS = ffn.pairs()
+FFN_LENS = settings.ffn.pick("k", "keys", "direction", "top")
 
 
 rule read_wordnet:
@@ -108,7 +109,7 @@ rule read_ffn:
     params:
         **plan.model_params(),
         code=plan.code("read_ffn"),
-        lens=settings.ffn.pick("k", "keys", "top"),
+        lens=FFN_LENS,
         seed=settings.seed,
     script:
         "../../scripts/read_ffn.py"
@@ -134,7 +135,7 @@ rule label_stages:
         **plan.analysis_resources(4),
     params:
         reading=settings.ffn.reading,
-        lens=settings.ffn.pick("k", "keys", "top"),
+        lens=FFN_LENS,
         code=plan.code("label_stages"),
         rule=settings.ffn.pick("min_votes", "stage_rule"),
         seed=settings.seed,
@@ -145,11 +146,12 @@ rule label_stages:
 rule ablate_ffn:
     input:
         model=MODEL,
-        layers=rules.extract_ffn.output.layers,
+        answers=rules.extract_ffn.output.answers,
         judged=rules.label_stages.output.judged,
         stages=rules.label_stages.output.stages,
     output:
         ablation=f"{FFN}/ablation-{{shard}}.parquet",
+        origins=f"{FFN}/origins-{{shard}}.parquet",
     log:
         plan.log("ablate_ffn/{model}-{dataset}-{shard}"),
     benchmark:
@@ -162,7 +164,7 @@ rule ablate_ffn:
     params:
         **plan.model_params(),
         code=plan.code("ablate_ffn"),
-        k=settings.ffn.k,
+        lens=settings.ffn.pick("k", "direction"),
         seed=settings.seed,
     script:
         "../../scripts/ablate_ffn.py"
@@ -188,7 +190,8 @@ rule compare_readings:
     params:
         **plan.model_params(),
         code=plan.code("compare_readings"),
-        lens=settings.ffn.pick("k", "keys", "top", "effect_stride"),
+        lens=FFN_LENS,
+        effect_stride=settings.ffn.effect_stride,
         compared_items=settings.ffn.compared_items,
         seed=settings.seed,
     script:
@@ -219,7 +222,8 @@ rule label_readings:
 rule summarise_ffn:
     input:
         judged=for_each(rules.label_stages.output.judged, FFN_PAIRS),
-        lens=for_each(rules.label_stages.output.lens, FFN_PAIRS),
+        layers=for_each(shards_of(rules.extract_ffn.output.layers, "ffn"), FFN_PAIRS),
+        origins=for_each(shards_of(rules.ablate_ffn.output.origins, "ffn"), FFN_PAIRS),
         stages=for_each(rules.label_stages.output.stages, FFN_PAIRS),
         subspaces=for_each(shards_of(rules.read_ffn.output.subspaces, "ffn"), FFN_PAIRS),
         ablation=for_each(shards_of(rules.ablate_ffn.output.ablation, "ffn"), FFN_PAIRS),
@@ -235,6 +239,7 @@ rule summarise_ffn:
             "similarity",
             "adjacent",
             "ablation",
+            "origins",
             "uncertainty",
             "readings",
         ),

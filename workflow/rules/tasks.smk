@@ -154,6 +154,5 @@ rule summarise_tasks:
         **plan.analysis_resources(),
     params:
         **summary_params("tasks"),
-        labels=labels_of(TASK, TASK_PAIRS),
     script:
         "../../scripts/summarise.py"

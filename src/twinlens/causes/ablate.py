@@ -13,7 +13,7 @@ from torch import Tensor
 
 from twinlens.arguments import whole_number
 from twinlens.causes.recall import Chosen, Recalled
-from twinlens.causes.stacks import PartName, Stacks, model_stacks
+from twinlens.causes.stacks import PartName, Stacks, model_stacks, of_stack
 from twinlens.lm.edits import Edit, random_numbers
 from twinlens.lm.model import Answers, LanguageModel, Options, Request
 from twinlens.lm.passes import Trials
@@ -100,23 +100,15 @@ def _in_batches(
 
     def batched(queries: list[Query]) -> pd.DataFrame:
         trials, capped = Trials(anatomy, queries), anatomy.unembedding.capped
-        return work(queries, lambda visits: capped(trials.logits(_of_stack(visits, "decoder"))))
+        return work(queries, lambda visits: capped(trials.logits(of_stack(visits, "decoder"))))
 
     return LanguageModel(stacks.model, anatomy).run(queries, batched, label)
 
 
 def _through_encoder(stacks: Stacks, query: Query, visits: Visits) -> Tensor:
-    assert query.question and query.question.encoded
-    encoded, layer = query.question.encoded, query.question.columns.get("encoder_layer")
-    states = encoded.states[None]
-    if in_encoder := _of_stack(visits, "encoder"):
-        states = stacks.encode(encoded.features[None], in_encoder, layer)
-    ids, in_decoder = torch.tensor([query.ids]), _of_stack(visits, "decoder")
-    return stacks.decode(ids, states, in_decoder, len(query.positions))[0].cpu()
-
-
-def _of_stack(visits: Visits, stack: str) -> list[Visit]:
-    return [visit for name, own in visits if name.stack == stack for visit in own]
+    assert query.question
+    ids, states = torch.tensor([query.ids]), stacks.states_of(query.question, visits)
+    return stacks.decode(ids, states, of_stack(visits, "decoder"), len(query.positions))[0].cpu()
 
 
 def _offsets(query: Query, name: PartName, tokens: range) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from twinlens.errors import TwinlensError
-from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.passes import Seen
+from twinlens.lm.anatomy import Anatomy, Seen
 from twinlens.models.checks import tolerance
 from twinlens.models.inspection import model_name
 from twinlens.models.norms import Norm
@@ -18,6 +17,14 @@ from twinlens.models.sites import Site, Visit, visiting
 class Attended(NamedTuple):
     values: Tensor  # (heads, source tokens), or (heads, 1) for a mixer that has no pattern
     has_pattern: bool
+
+
+class Route(NamedTuple):
+    """A gradient at one block's input, at one token."""
+
+    layer: int
+    position: int
+    gradient: Tensor
 
 
 class AttentionPass:
@@ -45,14 +52,14 @@ class AttentionPass:
             (Site(anatomy.unembedding.norm.module, "input"), partial(keep, end, "final"))
         ]
         for layer, seen in zip(anatomy.layers, self._seen, strict=True):
-            sites = layer.sites | {"weights": Site(layer.attention, "output", 1)}
+            weights = {"weights": Site(layer.attention, "output", 1)} if layer.has_heads else {}
+            sites = layer.sites | weights
             visits += [(site, partial(keep, seen, name)) for name, site in sites.items()]
             norms = [own for own in layer.block.children() if "Norm" in type(own).__name__]
             visits += [visit for own in norms for visit in _holding_scale(Norm(own, anatomy.width))]
+        input_ids = torch.tensor([ids], device=anatomy.model.device)
         with torch.enable_grad(), visiting(visits):
-            anatomy.body(
-                input_ids=torch.tensor([ids], device=anatomy.model.device), use_cache=False
-            )
+            anatomy.body(input_ids=input_ids, use_cache=False)
         self.final = end["final"].reshape(len(ids), -1).float()
 
     def at(self, layer: int, position: int) -> Seen:
@@ -67,16 +74,15 @@ class AttentionPass:
         """What each head brings to a position from each source token, along a direction."""
         seen, own = self._seen[layer], self.at(layer, position)
         by_head = self._anatomy.layers[layer].head_contributions(own["heads"], direction)[0]
-        if "weights" not in seen or not seen["weights"].requires_grad:
+        if "weights" not in seen:
             return Attended(by_head[:, None].cpu(), has_pattern=False)
         along_heads = self._along_heads(layer, position, direction)
         [slopes] = torch.autograd.grad(
             seen["heads"], seen["weights"], along_heads, retain_graph=True
         )
         values = (seen["weights"].detach() * slopes)[0, :, position].float()
-        if (values.sum(1) - by_head).norm() > 10 * tolerance(
-            self._anatomy.model
-        ) * values.norm() + 1e-6:
+        allowed = 10 * tolerance(self._anatomy.model) * values.norm() + 1e-6
+        if (values.sum(1) - by_head).norm() > allowed:
             raise TwinlensError(
                 f"{model_name(self._anatomy.model)} fails the chain's self-check: the heads of "
                 f"layer {layer} are not sums over the tokens that they attend to."
@@ -85,42 +91,39 @@ class AttentionPass:
 
     def routes(
         self, layer: int, head: int, position: int, source: int, direction: Tensor
-    ) -> dict[str, tuple[int, Tensor]]:
-        """How the stream sets what a head brings from a source: by its value, query and key.
+    ) -> dict[str, Route]:
+        """How the stream sets what a head brings from a source: by its value, query and key."""
+        heads, weights = (self._seen[layer][name] for name in ("heads", "weights"))
+        streams = [seen["block_input"] for seen in self._seen[: layer + 1]]
 
-        Each is a token, and the gradient at the block's input there.
-        """
-        seen = self._seen[layer]
-        heads, weights, stream = seen["heads"], seen["weights"], seen["block_input"]
+        def gradients(output: Tensor, slopes: Tensor) -> dict[int, Tensor]:
+            found = torch.autograd.grad(output, streams, slopes, True, allow_unused=True)
+            return {at: own[0].float() for at, own in enumerate(found) if own is not None}
+
         along_head = self._along_heads(layer, position, direction)
         by_head = along_head.view(self._length, weights.shape[1], -1)
         by_head[:, torch.arange(weights.shape[1]) != head] = 0
-        whole, slopes = torch.autograd.grad(heads, [stream, weights], along_head, retain_graph=True)
-
-        def through_pattern(slopes: Tensor) -> Tensor:
-            return torch.autograd.grad(weights, stream, slopes, retain_graph=True)[0][0].float()
-
-        value = whole[0].float() - through_pattern(slopes)
+        [slopes] = torch.autograd.grad(heads, weights, along_head, retain_graph=True)
         of_source = torch.zeros_like(slopes)
         of_source[0, head, position, source] = slopes[0, head, position, source]
-        pattern = through_pattern(of_source)
+        whole, by_pattern = gradients(heads, along_head), gradients(weights, slopes)
+        pattern = gradients(weights, of_source)
+
+        keys = min(whole)  # a layer may borrow the keys and values of an earlier one
         routes = {
-            "value": (source, value[source][None]),
-            "query": (position, pattern[position][None]),
+            "value": Route(keys, source, (whole[keys] - by_pattern[keys])[source, None]),
+            "query": Route(layer, position, pattern[layer][position, None]),
         }
         # Where a token attends to itself, its query and key are one gradient.
-        return routes | ({"key": (source, pattern[source][None])} if source != position else {})
+        if (keys, source) != (layer, position):
+            routes["key"] = Route(keys, source, pattern[keys][source, None])
+        return routes
 
     def _along_heads(self, layer: int, position: int, direction: Tensor) -> Tensor:
         """The direction as it reads the heads' outputs, at one position and nowhere else."""
-        products = self._anatomy.layers[layer].head_products(
-            self.at(layer, position)["heads"], direction
-        )
-        everywhere = torch.zeros(
-            self._seen[layer]["heads"].shape,
-            dtype=self._seen[layer]["heads"].dtype,
-            device=products.device,
-        )
+        heads = self.at(layer, position)["heads"]
+        products = self._anatomy.layers[layer].head_products(heads, direction)
+        everywhere = self._seen[layer]["heads"].new_zeros(self._seen[layer]["heads"].shape)
         everywhere.view(self._length, -1)[position] = products[0]
         return everywhere
 

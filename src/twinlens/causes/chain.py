@@ -1,7 +1,7 @@
 """The chain: from an answer back through the units and heads that built it, down to the words.
 
-The residual stream is a sum of writes. So for any direction g that something reads it along,
-g·r splits exactly among the embedding, the earlier units, and the heads by the token they attend to.
+The residual stream is a sum of writes. So for any direction g that something reads it along, g·r
+splits exactly among the embedding, the earlier units, and the heads by the token they attend to.
 """
 
 from collections import defaultdict
@@ -30,8 +30,10 @@ from twinlens.models.attention import use_eager_attention
 from twinlens.models.model import ModelSource
 
 Edge = dict[str, Any]
+Sources = dict[tuple[Any, ...], list[Edge]]  # each with the edges that lead from it
 COLUMNS = [
-    *("item", "step", "layer", "position", "into", "head", "head_position", "attends_to", "kind"),
+    *("item", "step", "layer", "position", "into"),
+    *("head_layer", "head", "head_position", "attends_to", "kind"),
     *("source_layer", "source", "source_position", "expert", "share", "value", "followed"),
     *("tokens", "units", "experts"),
 ]
@@ -73,26 +75,28 @@ def ffn_chain(
     depth = None if depth is None else whole_number("depth", depth)
     edges, top = whole_number("edges", edges), whole_number("top", top)
 
-    with language_model(model, request, _with_attention_weights) as lm:
+    with language_model(model, _with_attention_weights, **request.loading) as lm:
         anatomy = lm.anatomy
         check_top(anatomy, top)
         if layer is not None and layer >= len(anatomy.layers):
             raise TwinlensError(f"layer is {layer}, and the last is {len(anatomy.layers) - 1}.")
         count = k or edges if layer is None else critical_count(anatomy, k)
 
-        def chains(queries: list[Query]) -> list[pd.DataFrame]:
-            return [
-                own
-                for query in queries
-                for own in _chains(lm, query, layer, depth, count, edges, top)
-            ]
+        def chains(query: Query) -> Iterator[pd.DataFrame]:
+            """One for each token of the answer."""
+            chain = Chain(lm, query.ids, AttentionPass(anatomy, query.ids), edges, top)
+            for answer, direction in _answers(lm, query, chain.seen.final[query.positions]):
+                position = answer.pop("position")
+                start = chain.start(position, direction, layer, count)
+                table = chain.follow(start, depth, count if layer is None else edges)
+                answer["prompt_tokens"] = list(map(lm.spell, query.ids[: position + 1]))
+                yield table.assign(**{name: [own] * len(table) for name, own in answer.items()})
 
-        tables = [
-            own
-            for batch in lm.run(queries_of(request, lm), chains, "Tracing back")
-            for own in batch
-        ]
-        table = pd.concat(tables).sort_values("item", kind="stable", ignore_index=True)
+        def of_batch(queries: list[Query]) -> pd.DataFrame:
+            return pd.concat(table for query in queries for table in chains(query))
+
+        table = pd.concat(lm.run(queries_of(request, lm), of_batch, "Tracing back"))
+        table = table.sort_values("item", kind="stable", ignore_index=True)
         table = table if anatomy.has_experts else table.drop(columns=["expert", "experts"])
         settings = {"layer": layer, "depth": depth, "k": count, "edges": edges, "top": top}
         return finished(table, "ffn_chain", request, anatomy.model, settings)
@@ -108,34 +112,14 @@ def _with_attention_weights(network: PreTrainedModel) -> Anatomy:
     return checked_anatomy(network)
 
 
-def _chains(
-    lm: LanguageModel,
-    query: Query,
-    layer: int | None,
-    depth: int | None,
-    count: int,
-    edges: int,
-    top: int,
-) -> Iterator[pd.DataFrame]:
-    """One for each token of the answer."""
-    unembedding, seen = lm.anatomy.unembedding, AttentionPass(lm.anatomy, query.ids)
-    final = seen.final[query.positions]
+def _answers(lm: LanguageModel, query: Query, final: Tensor) -> Iterator[tuple[Edge, Tensor]]:
+    """For each token of the answer, its columns and its centred direction."""
+    unembedding = lm.anatomy.unembedding
     logits = unembedding.logits(unembedding.norm(final))
     targets = settled_targets([query], logits)
     directions = Directions.towards(unembedding, final, targets, logits).along(centre=True)
-    answers = position_rows([query], targets, logits, lm.spell).to_dict("records")
-    for answer, direction in zip(answers, directions.split(1), strict=True):
-        position, chain = answer.pop("position"), Chain(lm, query.ids, seen, edges, top)
-        if layer is None:
-            start = Reader(len(lm.anatomy.layers), position, direction, {"into": "answer"})
-            table = chain.follow([start], 0, depth, count)
-        else:
-            units = chain.state(layer, position).critical_units(direction, count)
-            table = chain.follow([chain.units_reader(layer, position, units)], 1, depth, edges)
-        table["token"] = [lm.spell(query.ids[own]) for own in table["position"]]
-        answer |= {"prompt_tokens": list(map(lm.spell, query.ids[: position + 1]))}
-        del answer["token"]
-        yield table.assign(**{name: [own] * len(table) for name, own in answer.items()})
+    rows = position_rows([query], targets, logits, lm.spell).drop(columns="token")
+    return zip(rows.to_dict("records"), directions.split(1), strict=True)
 
 
 class Reader(NamedTuple):
@@ -158,30 +142,37 @@ class Chain:
     def __post_init__(self) -> None:
         self.state = cache(self._state)
 
-    def follow(
-        self, readers: list[Reader], step: int, depth: int | None, units: int
-    ) -> pd.DataFrame:
-        """Each step splits what the last one's readers read, and goes on from the largest sources."""
+    def start(self, position: int, direction: Tensor, layer: int | None, count: int) -> Reader:
+        """The answer itself, or else a layer's critical units."""
+        if layer is None:
+            return Reader(len(self.lm.anatomy.layers), position, direction, {"into": "answer"})
+        units = self.state(layer, position).critical_units(direction, count)
+        return self._units_reader(layer, position, units)
+
+    def follow(self, start: Reader, depth: int | None, units: int) -> pd.DataFrame:
+        """Each step splits what its readers read. Their largest sources are the next's readers."""
         rows: list[Edge] = []
+        readers, step = [start], int(start.columns["into"] != "answer")
         while readers and (depth is None or step <= depth):
             found = [edge for reader in readers for edge in self._edges_into(reader, units)]
-            rows += [edge | {"step": step} for edge in found]
-            followed = _weightiest(found, "unit", units), _weightiest(found, "head", self.edges)
-            for row in rows[-len(found) :]:
-                row["followed"] = any(_source_of(row) in own for own in followed)
-            readers = [*self._unit_readers(followed[0]), *self._head_readers(followed[1])]
+            by_unit, by_head = _followed(found, "unit", units), _followed(found, "head", self.edges)
+            followed = by_unit | by_head
+            rows += [own | {"step": step, "followed": _source_of(own) in followed} for own in found]
+            readers = [*self._unit_readers(by_unit), *self._head_readers(by_head)]
             step, units = step + 1, self.edges
-
         self._read_units([row for row in rows if "units_read" in row])
+
         table = pd.DataFrame(rows, columns=COLUMNS)
         whole = table.groupby(["step", "layer"])["value"].transform("sum")
+        table["token"] = [self.lm.spell(self.ids[own]) for own in table["position"]]
         return table.assign(share=table["value"] / whole.where(whole != 0))
 
-    def units_reader(self, layer: int, position: int, units: Units) -> Reader:
+    def _units_reader(self, layer: int, position: int, units: Units) -> Reader:
         experts, indices = units.layer.ffn.expert_and_index(units.numbers[0])
         columns = {"into": "units", "units": indices.tolist(), "experts": experts.tolist()}
         # Through the norm's scale g·r would be zero, since the norm undoes any stretching of r.
-        return Reader(layer, position, units.gradient(hold_scale=True), columns)
+        gradient = units.gradient(hold_scale=True)
+        return Reader(layer, position, gradient / units.layer.reach, columns)
 
     def _state(self, layer: int, position: int) -> FfnState:
         return FfnState.recorded(self.lm.anatomy.layers[layer], self.seen.at(layer, position))
@@ -193,13 +184,15 @@ class Chain:
             own = self.seen.at(layer, position)
             stream = own["residual" if columns["into"] == "units" else "block_input"]
             attention_layers += not torch.equal(stream, own["block_input"])
+            stream = stream * self.lm.anatomy.layers[layer].reach
 
         edges = [*self._unit_edges(reader, units), *self._head_edges(reader, attention_layers)]
-        embedding = float(along(self.seen.at(0, position)["block_input"], direction))
+        embedded = self.seen.at(0, position)["block_input"] * self.lm.anatomy.layers[0].reach
+        embedding = float(along(embedded, direction))
         word = {"source_position": position, "tokens": [self.lm.spell(self.ids[position])]}
         edges.append({"kind": "embedding", "value": embedding, **word})
         # The self-checks hold units and heads to their layers' writes. So all that is left of the
-        # stream is biases, and what the user's hooks have added.
+        # stream is biases, any embeddings for each layer, and what the user's hooks have added.
         left = float(along(stream, direction)) - sum(edge["value"] for edge in edges)
         edges.append({"kind": "bias", "value": left})
         common = {"layer": layer, "position": position, "tokens": [], "units": [], "experts": []}
@@ -216,13 +209,9 @@ class Chain:
         for layer, number, value in largest:
             unit = states[layer].units(torch.tensor([[number]]), products[layer])
             expert, index = unit.layer.ffn.expert_and_index(unit.numbers)
-            edge = {
-                "kind": "unit",
-                "source_layer": layer,
-                "source": int(index),
-                "expert": int(expert),
-            }
-            edge |= {"number": number, "slope": float(products[layer][0, number])}
+            edge: Edge = {"kind": "unit", "source_layer": layer, "source": int(index)}
+            edge |= {"expert": int(expert), "number": number}
+            edge |= {"slope": float(products[layer][0, number])}
             yield edge | {"value": value, "units_read": unit}
         if states:
             yield {"kind": "unit", "value": rest}
@@ -234,14 +223,14 @@ class Chain:
         largest, rest = _largest([own.values.flatten() for own in attended], self.edges)
         for layer, place, value in largest:
             head, source = divmod(place, attended[layer].values.shape[1])
-            edge = {"kind": "head", "source_layer": layer, "source": head, "value": value}
+            edge: Edge = {"kind": "head", "source_layer": layer, "source": head, "value": value}
             if attended[layer].has_pattern:
                 edge |= {"source_position": source, "tokens": [self.lm.spell(self.ids[source])]}
             yield edge | {"slope": reader.direction}
         if attended:
             yield {"kind": "head", "value": rest}
 
-    def _unit_readers(self, followed: dict[tuple[Any, ...], list[Edge]]) -> Iterator[Reader]:
+    def _unit_readers(self, followed: Sources) -> Iterator[Reader]:
         """Units at one layer and token read together, each weighted by what it is worth above."""
         slopes: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
         for own in followed.values():
@@ -251,55 +240,47 @@ class Chain:
             state = self.state(layer, position)
             products = torch.zeros_like(state.activity.activations)
             products[0, list(by_unit)] = products.new_tensor(list(by_unit.values()))
-            yield self.units_reader(
-                layer, position, state.units(torch.tensor([list(by_unit)]), products)
-            )
+            units = state.units(torch.tensor([list(by_unit)]), products)
+            yield self._units_reader(layer, position, units)
 
-    def _head_readers(self, followed: dict[tuple[Any, ...], list[Edge]]) -> Iterator[Reader]:
-        for own in followed.values():
-            layer, head, position = own[0]["source_layer"], own[0]["source"], own[0]["position"]
-            if (source := own[0].get("source_position")) is not None:
-                direction = sum(edge["slope"] for edge in own)
-                for into, (at, gradient) in self.seen.routes(
-                    layer, head, position, source, direction
-                ).items():
-                    yield Reader(
-                        layer,
-                        at,
-                        gradient,
-                        {
-                            "into": into,
-                            "head": head,
-                            "head_position": position,
-                            "attends_to": source,
-                        },
-                    )
+    def _head_readers(self, followed: Sources) -> Iterator[Reader]:
+        for (_, layer, head, _, position, source), own in followed.items():
+            direction = sum(edge["slope"] for edge in own)
+            columns = {"head_layer": layer, "head": head}
+            columns |= {"head_position": position, "attends_to": source}
+            for into, route in self.seen.routes(layer, head, position, source, direction).items():
+                gradient = route.gradient / self.lm.anatomy.layers[route.layer].reach
+                yield Reader(route.layer, route.position, gradient, columns | {"into": into})
 
     def _read_units(self, edges: list[Edge]) -> None:
         """Each named unit is read like any critical unit, with g in the place of u."""
         if edges:
             units = [edge["units_read"] for edge in edges]
-            [token_ids], _ = read(
-                Erasure(weighted=True), self.lm.anatomy.unembedding, units, self.top
-            )
+            unembedding = self.lm.anatomy.unembedding
+            [token_ids], _ = read(Erasure(weighted=True), unembedding, units, self.top)
             for edge, own in zip(edges, token_ids.tolist(), strict=True):
                 edge["tokens"] = list(map(self.lm.spell, own))
 
 
 def _source_of(edge: Edge) -> tuple[Any, ...]:
-    return tuple(
-        map(edge.get, ("kind", "source_layer", "source", "expert", "position", "source_position"))
-    )
+    names = "kind", "source_layer", "source", "expert", "position", "source_position"
+    return tuple(map(edge.get, names))
 
 
-def _weightiest(edges: list[Edge], kind: str, count: int) -> dict[tuple[Any, ...], list[Edge]]:
-    """The sources of one kind that give most over all these edges, each with its edges."""
-    sources = defaultdict(list)
+def _followed(edges: list[Edge], kind: str, count: int) -> Sources:
+    """The sources of one kind that give most over these edges. The prompt's tokens take turns.
+
+    A head that attends to the first token is at rest, and adds the same to any prompt.
+    """
+    sources: Sources = defaultdict(list)
     for edge in edges:
-        if edge["kind"] == kind and "source" in edge:
+        is_moving = kind == "unit" or edge.get("source_position")
+        if edge["kind"] == kind and "source" in edge and is_moving:
             sources[_source_of(edge)].append(edge)
-    ranked = sorted(sources.items(), key=lambda own: -sum(edge["value"] for edge in own[1]))
-    return dict(ranked[:count])
+    ranked = sorted(sources, key=lambda source: -sum(edge["value"] for edge in sources[source]))
+    tokens = [source[-1] or source[-2] for source in ranked]
+    turns = {source: tokens[:place].count(tokens[place]) for place, source in enumerate(ranked)}
+    return {source: sources[source] for source in sorted(ranked, key=turns.__getitem__)[:count]}
 
 
 def _largest(by_layer: list[Tensor], count: int) -> tuple[list[tuple[int, int, float]], float]:

@@ -7,10 +7,12 @@ from reprlib import repr as brief
 from typing import Any
 
 import pandas as pd
+from transformers import PreTrainedModel
 
 from twinlens.arguments import is_many, is_whole, plain
 from twinlens.errors import TwinlensError
 from twinlens.lm.ffns import NO_EXPERT
+from twinlens.lm.rows import weights_digest
 from twinlens.tables.cells import as_list
 
 KINDS = ("unit", "head", "cross_head")
@@ -51,6 +53,18 @@ def rows_of(units: Any) -> list[Row]:
     return [dict(zip(units.columns, map(plain, row), strict=True)) for row in cells]
 
 
+def refuse_other_weights(row: Row, network: PreTrainedModel, on_purpose: str) -> None:
+    name = network.name_or_path or network.config.model_type
+    is_same = row.get("model") in (None, name)
+    if row.get("weights"):
+        is_same = row["weights"] == weights_digest(network)
+    if not is_same:
+        raise TwinlensError(
+            f"units were found in other weights ({row.get('model')}) than this model's ({name}). "
+            f"To carry them over on purpose, {on_purpose}."
+        )
+
+
 def components_in(row: Row) -> Iterator[Component]:
     """Those that one row names. A row of a word, or of a remainder, names none."""
     if "source_layer" in row:  # an edge of the chain names its source
@@ -59,7 +73,7 @@ def components_in(row: Row) -> Iterator[Component]:
     if "index" in row and "kind" in row:
         named = [(row["kind"], row["index"], row.get("expert"))] if row["index"] is not None else []
     elif "unit" in row:
-        named = [("unit", row["unit"], row.get("expert"))]
+        named = [(row.get("kind") or "unit", row["unit"], row.get("expert"))]
     else:
         indices = _listed(row.get("units"))
         experts = _listed(row.get("experts")) or [None] * len(indices)

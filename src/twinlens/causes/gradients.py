@@ -11,8 +11,7 @@ from twinlens.causes.runs import Activations, Runs
 from twinlens.causes.stacks import PartName
 from twinlens.errors import TwinlensError
 from twinlens.ffn.units import FfnState
-from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.passes import Seen
+from twinlens.lm.anatomy import Anatomy, Seen
 from twinlens.models.inspection import model_name
 from twinlens.models.sites import Positions, Site, Visit
 from twinlens.models.weights import weight_of
@@ -113,4 +112,4 @@ class DirectEffects:
             heads_out = weight_of(site.module)
             products = direction.to(heads_out.device) @ heads_out.float()
             return products * (torch.nan if layer.attention_post_norm else layer.write_scale)
-        return direction
+        return direction * layer.reach

@@ -13,6 +13,7 @@ from twinlens.causes.components import (
     input_of,
     number_in,
     position_in,
+    refuse_other_weights,
     rows_by_item,
     rows_of,
 )
@@ -21,7 +22,6 @@ from twinlens.errors import TwinlensError
 from twinlens.lm.model import ENCODER_OPTIONS, Request
 from twinlens.lm.prompts import distinct_query
 from twinlens.lm.query import Query, Question
-from twinlens.lm.rows import weights_digest
 from twinlens.tables.cells import as_list
 from twinlens.tables.description import input_cells
 
@@ -32,9 +32,14 @@ Chosen = dict[tuple[PartName, range], list[int]]
 class Recalled:
     """`rows` has each item's rows, and `request` the table's settings where the call gave none."""
 
-    def __init__(self, request: Request, units: Any) -> None:
-        self._prompts = input_cells(request.inputs)
-        self.rows = rows_by_item(rows_of(units), self._prompts)
+    def __init__(self, request: Request, units: Any, *, for_all_prompts: bool = False) -> None:
+        """With `for_all_prompts`, the rows of a lone item serve every prompt."""
+        self._prompts, rows = input_cells(request.inputs), rows_of(units)
+        self._given, self._has_same_weights = set(self._prompts), False
+        self._is_shared = for_all_prompts and len({input_of(row) for row in rows}) == 1
+        self._is_shared &= len({row.get("item") for row in rows}) == 1
+        rows = [row | {"item": None} for row in rows] if self._is_shared else rows
+        self.rows = rows_by_item(rows, self._prompts)
         if not any(True for own in self.rows.values() for row in own for _ in components_in(row)):
             raise TwinlensError("These rows name no unit and no head.")
         options = dict(request.options)
@@ -42,7 +47,8 @@ class Recalled:
             each = {item: {row.get(name) for row in own} for item, own in self.rows.items()}
             values = set().union(*each.values())
             if len(values) == 1:
-                options[name] = int(value) if is_whole(value := values.pop()) else value
+                value: Any = values.pop()
+                options[name] = int(value) if is_whole(value) else value
             elif name == "language" and all(len(own) == 1 for own in each.values()):
                 options[name] = [each.get(item, {None}).pop() for item in range(len(self._prompts))]
             else:
@@ -55,24 +61,30 @@ class Recalled:
         """Whether the item's prompt is the one that its rows were made from."""
         return input_of(self.rows[item][0]) in (None, self._prompts[item])
 
+    def refuse_mix_up(self, item: int, network: PreTrainedModel, on_purpose: str) -> None:
+        """Units of other weights, or of another of these prompts, are most likely a slip."""
+        row = self.rows[item][0]
+        if not self._has_same_weights:  # all rows are of one model
+            refuse_other_weights(row, network, on_purpose)
+            self._has_same_weights = True
+        if not self._is_shared and not self.is_same(item) and input_of(row) in self._given:
+            raise TwinlensError(
+                f"Item {item} of units was made from another of these prompts. Give them in the "
+                f"table's order. To carry units across on purpose, {on_purpose}."
+            )
+
     def with_targets(self, network: PreTrainedModel) -> Request:
         """The request, with the table's answers for other prompts. A mix-up is refused."""
         targets, contrasts = list(self.request.targets), list(self.request.contrasts)
-        weights, prompts = weights_digest(network), set(self._prompts)
         for item, rows in self.rows.items():
             row = rows[0]
             answer, rival = (_text(row.get(name)) for name in ("answer", "contrast_answer"))
             if not targets[item]:
-                _refuse_other_model(row, network, weights)
+                self.refuse_mix_up(item, network, "give `targets`")
                 if self.is_same(item):
                     continue
-                if input_of(row) in prompts:
-                    raise TwinlensError(
-                        f"Item {item} of units was made from another of these prompts. Give them "
-                        "in the table's order, or give `targets` to carry units across on purpose."
-                    )
                 if not answer or any(
-                    own.get(f"{side}_set") for own in rows for side in ("target", "contrast")
+                    own.get("target_set") or own.get("contrast_set") for own in rows
                 ):
                     raise TwinlensError(
                         f"Item {item} of units was made from another prompt. To carry its units "
@@ -119,9 +131,8 @@ def _stored(question: Question, rows: list[Row]) -> Question:
     is_lens = "kind" not in rows[0]
     positions = [number_in(row, "position") for row in rows] if is_lens else [None] * len(rows)
     if question.encoded and not whole and None not in positions:
-        ids = ids[
-            : max(filter(None, positions), default=0) + 1
-        ]  # the rest is output that may change
+        last = max(filter(None, positions), default=0)
+        ids = ids[: last + 1]  # the rest is output that may change
 
     # Away from the answer, the model's own choice is another token than the one to measure.
     about_answer = [
@@ -155,13 +166,3 @@ def _tokens(row: Row, name: str) -> tuple[int, ...]:
 def _text(cell: Any) -> str | None:
     """pandas reads an answer such as 1889 back from a CSV as a number."""
     return None if cell is None else cell_text("An answer", cell)
-
-
-def _refuse_other_model(row: Row, network: PreTrainedModel, weights: str) -> None:
-    name = network.name_or_path or network.config.model_type
-    is_same = row["weights"] == weights if row.get("weights") else row.get("model") in (None, name)
-    if not is_same:
-        raise TwinlensError(
-            f"units were found in other weights ({row.get('model')}) than this model's ({name}). "
-            "To carry them over on purpose, give `targets`."
-        )

@@ -41,7 +41,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Runs:
-    """`second` may have other lengths than `first`. Its activations are aligned with the first's."""
+    """`second` may have other lengths than `first`, with which its activations are aligned."""
 
     stacks: Stacks
     question: Question
@@ -83,7 +83,7 @@ class Runs:
     def run(
         self, given: Input, visits: Iterable[tuple[PartName, list[Visit]]] = (), copies: int = 1
     ) -> Tensor:
-        """(copies,): the objective. The decoder's batch has every branch of one copy, then the next."""
+        """(copies,): the objective. The decoder's batch has each copy's branches together."""
         stacks, branches = self.stacks, self.objective.branches
         by_stack: dict[str, list[Visit]] = {"encoder": [], "decoder": []}
         by_stack[stacks.input_stack] += stacks.blanking(given.blanked)
@@ -125,13 +125,12 @@ class Runs:
         """The second run's activations, at the tokens that stand for each of the first's."""
         if missing := [name for name in dict.fromkeys(names) if name not in self._recorded]:
             for name, own in self.record(self.second, missing).items():
-                self._recorded[name] = own[
-                    :, self._counterparts(name.stack, own.shape[1]).to(own.device)
-                ]
+                tokens = self._counterparts(name.stack, own.shape[1])
+                self._recorded[name] = own[:, tokens.to(own.device)]
         return self._recorded
 
     def falls(self, patches: Sequence[Sequence[Place]]) -> list[float]:
-        """For each patch, how far the objective falls when its places take the second run's values."""
+        """For each patch, the objective's fall when its places take the second run's values."""
         second = self.in_second(place.name for patch in patches for place in patch)
 
         def measure(batch: list[int]) -> list[float]:
@@ -145,7 +144,7 @@ class Runs:
             for name, own in places.items():
                 row, token, number = (where := torch.cat(own)).unbind(1)
                 values = second[name][row % self.rows(name), token, number]
-                edit = Edit(self.stacks.parts[name], where, lambda _, values=values: values)
+                edit = Edit(self.stacks.parts[name], where, values.to)
                 visits.append((name, edit.visits(len(batch) * self.rows(name))))
             return (self.value - self.run(self.first, visits, len(batch))).tolist()
 
@@ -158,10 +157,8 @@ class Runs:
         stacks = self.stacks
         if stacks.runs_alone or stacks.model.batch_size:
             return 1 if stacks.runs_alone else stacks.model.batch_size or 1
-        branches, config = (
-            self.objective.branches,
-            stacks.network.config.get_text_config(decoder=True),
-        )
+        branches = self.objective.branches
+        config = stacks.network.config.get_text_config(decoder=True)
         tokens = sum(own[-1].tokens.stop for own in self.spans.values()) * len(branches)
         units = max(part.count for part in stacks.parts.values())
         floats = tokens * layers * FLOATS_PER_FEATURE * units // 4

@@ -99,11 +99,10 @@ class SecondRuns:
         if after:
             space = " " * encoded.features.is_floating_point()  # as a transcript starts
             start = encode_text(tokenizer, space + after.strip(), add_bos=False)
-        elif after is None and len(targets) == 1 and isinstance(word := targets[0], str):
-            if whole_words(word).search(encoded.output):
-                found = Text(tokenizer, encoded.generated).occurrences(word)
-                start = encoded.generated[: found[0].start] if found else []
-                start = start[:-1] if start and stacks.spell(start[-1]) == " " else start
+        elif after is None and len(targets) == 1 and _holds(encoded.output, targets[0]):
+            found = Text(tokenizer, encoded.generated).occurrences(str(targets[0]))
+            start = encoded.generated[: found[0].start] if found else []
+            start = start[:-1] if start and stacks.spell(start[-1]) == " " else start
         columns = {**question.columns, "after": decode(tokenizer, start).strip() or None}
         begun = replace(
             question, context=encoded.prefix + start, answers=[], contrasts=[], columns=columns
@@ -199,6 +198,10 @@ class SecondRuns:
         ]
 
 
+def _holds(output: str, target: str | int) -> bool:
+    return isinstance(target, str) and bool(whole_words(target).search(output))
+
+
 def _stretch(start: float, end: float) -> Span:
     return Span(f"{start:g}–{end:g} s", range(round(start * RATE), round(min(end, 3600) * RATE)))
 
@@ -229,8 +232,8 @@ def _check_alignment(runs: Runs, second: Input) -> None:
     middles = first[start : len(first) - end], other[start : len(other) - end]
     if not end or SequenceMatcher(None, *middles).find_longest_match().size > 2:
         raise TwinlensError(
-            f"Prompt {item} has {len(first)} tokens and its versus {len(other)}, and they cannot be "
-            f"aligned: they {'differ in several places' if end else 'do not end alike'}. "
+            f"Prompt {item} has {len(first)} tokens and its versus {len(other)}, and they cannot "
+            f"be aligned: they {'differ in several places' if end else 'do not end alike'}. "
             "Choose words with as many tokens, or use blank."
         )
 

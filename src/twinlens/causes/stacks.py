@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from twinlens.causes.components import Component
 from twinlens.decoder.layout import run_encoder, stack_of
 from twinlens.errors import TwinlensError
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.edits import Part
-from twinlens.lm.families import family_of
+from twinlens.lm.edits import Part, mean_embedding
 from twinlens.lm.ffns import NO_EXPERT
 from twinlens.lm.model import LanguageModel, Request
 from twinlens.lm.prompts import questions_after_encoder, questions_of
@@ -25,7 +24,6 @@ from twinlens.lm.query import Question
 from twinlens.lm.self_check import checked_anatomy
 from twinlens.lm.tokens import speller, text_tokenizer
 from twinlens.models.inspection import depends_on_batch, model_name
-from twinlens.models.kernels import WIDENED_ROWS
 from twinlens.models.model import Model, ModelSource, as_model
 from twinlens.models.sites import Site, Visit, visiting
 from twinlens.models.weights import shape_of
@@ -48,6 +46,10 @@ class Span(NamedTuple):
 
     label: str
     tokens: range
+
+
+def of_stack(visits: Iterable[tuple[PartName, list[Visit]]], stack: str) -> list[Visit]:
+    return [visit for name, own in visits if name.stack == stack for visit in own]
 
 
 class Stacks:
@@ -110,7 +112,7 @@ class Stacks:
         }
 
     def number_of(self, component: Component) -> tuple[PartName, int]:
-        """Its part, and its number there. A mixture's units are numbered through all its experts."""
+        """Its part, and its number there. A mixture's units are numbered through its experts."""
         name = PartName(component.stack, component.kind, component.layer)
         if name not in self.parts:
             depth = sum(own[:2] == name[:2] for own in self.parts)
@@ -155,6 +157,16 @@ class Stacks:
         with visiting(visits):
             return run_encoder(self.network, encoder, features, torch.ones_like(features))[0]
 
+    def states_of(
+        self, question: Question, visits: Iterable[tuple[PartName, list[Visit]]]
+    ) -> Tensor:
+        """(1, positions, width). The encoder runs again only if some of the visits are to it."""
+        assert question.encoded
+        if not (in_encoder := of_stack(visits, "encoder")):
+            return question.encoded.states[None]
+        layer = question.columns.get("encoder_layer")
+        return self.encode(question.encoded.features[None], in_encoder, layer)
+
     def decode(
         self, ids: Tensor, states: Tensor | None, visits: Sequence[Visit], last: int
     ) -> Tensor:
@@ -190,14 +202,8 @@ class Stacks:
             else self.network.get_encoder()
         )
         first = getattr(stack, "embed_tokens", None) or self.network.get_input_embeddings()
-        means = {}
-        for table in filter(None, [first, getattr(stack, "embed_tokens_per_layer", None)]):
-            every_token = torch.arange(len(table.weight), device=table.weight.device)
-            sums = [
-                table(own).sum(0, dtype=torch.float32) for own in every_token.split(WIDENED_ROWS)
-            ]
-            means[table] = torch.stack(sums).sum(0) / len(every_token)
-        return means
+        tables = filter(None, [first, getattr(stack, "embed_tokens_per_layer", None)])
+        return {table: mean_embedding(table) for table in tables}
 
     def has_experts(self, name: PartName) -> bool:
         return bool(self.anatomy and self.anatomy.has_experts and name[:2] == ("decoder", "unit"))
@@ -205,18 +211,13 @@ class Stacks:
 
 @contextmanager
 def model_stacks(source: ModelSource, request: Request) -> Iterator[Stacks]:
-    model = as_model(source, _accept, **request.loading)
+    model = as_model(source, **request.loading)
     if model.has_encoder:
         with model.prepared(_with_any_anatomy) as (network, anatomy):
             yield Stacks(model, network, anatomy)
     else:
         with model.prepared(checked_anatomy) as anatomy:
             yield Stacks(model, anatomy.model, anatomy)
-
-
-def _accept(config: PreTrainedConfig) -> None:
-    if not config.is_encoder_decoder:
-        family_of(config)
 
 
 def _with_any_anatomy(network: PreTrainedModel) -> tuple[PreTrainedModel, Anatomy | None]:

@@ -1,9 +1,8 @@
 """Tracing: the total effect of every word, head and unit, and an audit of that by patching."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,29 +11,32 @@ import torch
 from torch import Tensor
 
 from twinlens.arguments import flag, whole_number
+from twinlens.causes.audit import (
+    AUDITS,
+    TOP_HEADS,
+    Pool,
+    audited_sets,
+    closed_shares,
+    effect_at,
+    group_of,
+)
+from twinlens.causes.components import Row
 from twinlens.causes.gradients import DirectEffects, Effects, total_effects
 from twinlens.causes.runs import Place, Runs
 from twinlens.causes.second_run import SecondRuns
-from twinlens.causes.stacks import PartName, Span, Stacks, model_stacks
+from twinlens.causes.stacks import PartName, Span, model_stacks
 from twinlens.errors import TwinlensError
 from twinlens.ffn.readings import Erasure, read
 from twinlens.ffn.units import FfnState
-from twinlens.lm.edits import random_numbers
 from twinlens.lm.model import Answers, Options, Request
 from twinlens.lm.rows import finished, question_columns
 from twinlens.lm.self_check import check
-from twinlens.metrics.bootstrap import interval, mean_draws, ratio, sum_draws
 from twinlens.models.model import ModelSource
 
-TOP_HEADS = 12
 MEASURED_UNITS = 30  # one at a time. All of the `top` are patched together.
 READ_TOKENS = 5
 FEWEST_POOLED = 4
-AUDITS = ("closed", "closed_direct", "closed_random")
 COLUMNS = ["item", "kind", "stack", "layer", "index", "position", "token", "effect", "direct"]
-
-Row = dict[str, Any]
-Sets = dict[tuple[str, str], list[Place]]  # what is patched together, by group and audit
 
 
 def trace(
@@ -87,12 +89,12 @@ def trace(
             traced = Traced.of(second_runs.of(question, stacks))
             held_out: dict[str, Row] = {}
             if question.item % 2 == 0:
-                pooled.rank_on(traced)
+                pooled.rank_on(traced.total, traced.direct)
             elif can_pool:
-                held_out = pooled.measure_on(traced)
+                held_out = pooled.measure_on(traced.runs, traced.total, traced.direct)
             if not pool:
                 own = traced.rows(second_runs.words(traced.runs), top, seed)
-                rows += [row | held_out.get(_group(row["kind"]), {}) for row in own]
+                rows += [row | held_out.get(group_of(row["kind"]), {}) for row in own]
         settings = {"top": top, "seed": seed}
         if pool:
             return finished(pooled.table(), "pooled_trace", request, stacks.network, settings)
@@ -113,20 +115,17 @@ class Traced:
 
     @classmethod
     def of(cls, runs: Runs) -> "Traced":
-        anatomy, names = (
-            runs.stacks.anatomy,
-            [runs.embedding, *runs.named("head", "cross_head", "unit")],
-        )
+        anatomy = runs.stacks.anatomy
+        names = [runs.embedding, *runs.named("head", "cross_head", "unit")]
         residuals: dict[int, Tensor] = {}
 
         def keep(layer: int, residual: Tensor) -> None:
-            residuals[layer] = (
-                residual.reshape(runs.rows(names[-1]), -1, residual.shape[-1])[0].float().clone()
-            )
+            by_branch = residual.reshape(runs.rows(names[-1]), -1, residual.shape[-1])
+            residuals[layer] = by_branch[0].to(torch.float32, copy=True)
 
         if anatomy:
             if anatomy.is_hooked:
-                check(anatomy, [runs.question.query()], anatomy.model)
+                check(anatomy, [runs.question.query()])
             effects = DirectEffects(runs, anatomy)
             visits = [
                 (own.sites["residual"], partial(keep, n)) for n, own in enumerate(anatomy.layers)
@@ -145,7 +144,7 @@ class Traced:
         spans = {
             name: runs.spans[name.stack] if name.kind == "unit" else None for name in self.total
         }
-        sets = _audited_sets(runs.stacks, self.total, self.direct, spans, top, generator)
+        sets = audited_sets(runs.stacks, self.total, self.direct, spans, top, generator)
         units = sets["unit", "closed"]
         heads = [
             Place(name, head)
@@ -155,28 +154,26 @@ class Traced:
         of_words = [Place(runs.embedding, 0, word.tokens) for word in words]
 
         def largest(places: list[Place], count: int) -> list[Place]:
-            moved = [place for place in places if _at(self.total, place)]
-            return sorted(moved, key=lambda place: -abs(_at(self.total, place)))[:count]
+            sizes = {place: abs(effect_at(self.total, place)) for place in places}
+            return sorted(filter(sizes.get, places), key=lambda place: -sizes[place])[:count]
 
         alone = largest(of_words, TOP_HEADS) + largest(heads, TOP_HEADS) + units[:MEASURED_UNITS]
         falls = runs.falls([*sets.values(), *([place] for place in alone)])
         measured = dict(zip(alone, falls[len(sets) :], strict=True))
-        closed = _by_group(sets, [_share(fall, runs.gap) for fall in falls[: len(sets)]])
+        closed = closed_shares(sets, falls[: len(sets)], runs.gap)
         readings = dict(zip(units, self._readings(units), strict=True))
         labels = {place: word.label for place, word in zip(of_words, words, strict=True)}
 
-        shared = {
-            "gap": runs.gap,
-            **runs.columns,
-            **question_columns(runs.question, runs.stacks.spell),
-        }
+        shared = {"gap": runs.gap, **runs.columns}
+        shared |= question_columns(runs.question, runs.stacks.spell)
         for place in of_words + heads + units:
             row = runs.stacks.columns_of(place.name, place.number) | self._position(place)
             if place in labels:
                 row |= {"kind": "word", "layer": None, "index": None, "token": labels[place]}
-            row |= {"effect": _at(self.total, place), "direct": _at(self.direct, place)}
+            row |= {"effect": effect_at(self.total, place), "direct": effect_at(self.direct, place)}
             row |= {"measured": measured.get(place, np.nan), "tokens": readings.get(place, [])}
-            yield row | dict.fromkeys(AUDITS, np.nan) | closed.get(_group(row["kind"]), {}) | shared
+            audits = dict.fromkeys(AUDITS, np.nan) | closed.get(group_of(row["kind"]), {})
+            yield row | audits | shared
 
     def _position(self, place: Place) -> Row:
         if not place.tokens:
@@ -189,161 +186,19 @@ class Traced:
         return {"position": position, "token": spans[position].label, "answer_token": answer_token}
 
     def _readings(self, units: list[Place]) -> list[list[str]]:
-        """What moves each unit away from the second run. An encoder has no unembedding to read by."""
+        """What moves each unit away from the second run. An encoder's have no tokens to read."""
         anatomy, found = self.runs.stacks.anatomy, {}
         for place in units:
             name, number, tokens = place
             if anatomy and tokens and name.stack == "decoder":
-                state = FfnState.from_residual(
-                    anatomy.layers[name.layer], self.residuals[name.layer][tokens]
-                )
+                residual = self.residuals[name.layer][tokens]
+                state = FfnState.from_residual(anatomy.layers[name.layer], residual)
                 sign = 1.0 if self.rises[name][tokens[0], number] else -1.0
-                found[place] = state.units(
-                    torch.tensor([[number]]), torch.full_like(state.activity.activations, sign)
-                )
+                products = torch.full_like(state.activity.activations, sign)
+                found[place] = state.units(torch.tensor([[number]]), products)
         if not anatomy or not found:
             return [[] for _ in units]
-        [token_ids], _ = read(
-            Erasure(weighted=True), anatomy.unembedding, list(found.values()), READ_TOKENS
-        )
+        reading = Erasure(weighted=True)
+        [token_ids], _ = read(reading, anatomy.unembedding, list(found.values()), READ_TOKENS)
         by_unit = dict(zip(found, token_ids.tolist(), strict=True))
         return [list(map(self.runs.stacks.spell, by_unit.get(place, []))) for place in units]
-
-
-class Pool:
-    """Components that many prompts share, at every position. Half rank them, and half measure."""
-
-    def __init__(self, stacks: Stacks, top: int, seed: int) -> None:
-        self._stacks, self._top, self._seed = stacks, top, seed
-        self.total: Effects = {}
-        self.direct: Effects = {}
-        self._measured: list[dict[Any, float]] = []
-
-    def rank_on(self, traced: Traced) -> None:
-        for sums, effects in ((self.total, traced.total), (self.direct, traced.direct)):
-            for name, own in effects.items():
-                sums[name] = sums.get(name, 0) + own.sum(0, keepdim=True)
-
-    @cached_property
-    def sets(self) -> Sets:
-        everywhere, generator = dict.fromkeys(self.total), np.random.default_rng(self._seed)
-        return _audited_sets(
-            self._stacks, self.total, self.direct, everywhere, self._top, generator
-        )
-
-    def measure_on(self, traced: Traced) -> dict[str, Row]:
-        """The share of this prompt's gap that the pooled sets close, by group."""
-        falls = traced.runs.falls(list(self.sets.values()))
-        found: dict[Any, float] = {
-            "gap": traced.runs.gap,
-            **dict(zip(self.sets, falls, strict=True)),
-        }
-        for place in self._named:
-            found[place, "effect"], found[place, "direct"] = (
-                _at(traced.total, place),
-                _at(traced.direct, place),
-            )
-        self._measured.append(found)
-        closed = _by_group(self.sets, [_share(fall, traced.runs.gap) for fall in falls])
-        return {
-            group: {f"pooled_{audit}": share for audit, share in own.items()}
-            for group, own in closed.items()
-        }
-
-    def table(self) -> pd.DataFrame:
-        items, count = range(len(self._measured)), len(self._measured)
-
-        def values(key: Any) -> list[float]:
-            return [own[key] for own in self._measured]
-
-        gap = sum_draws(values("gap"), items)
-        shares = [interval(ratio(sum_draws(values(key), items), gap), count) for key in self.sets]
-        closed = _by_group(self.sets, shares)
-        rows = []
-        for place in self._named:
-            effect = interval(mean_draws(values((place, "effect")), items), count)
-            row = self._stacks.columns_of(place.name, place.number)
-            row |= {"effect": effect["value"], "low": effect["low"], "high": effect["high"]}
-            row |= {
-                "direct": np.mean(values((place, "direct"))),
-                "gap": gap[0] / count,
-                "count": count,
-            }
-            for audit, share in closed[_group(place.name.kind)].items():
-                row |= {
-                    audit: share["value"],
-                    f"{audit}_low": share["low"],
-                    f"{audit}_high": share["high"],
-                }
-            rows.append(row)
-        return pd.DataFrame(rows)
-
-    @property
-    def _named(self) -> list[Place]:
-        return self.sets["head", "closed"] + self.sets["unit", "closed"]
-
-
-def _audited_sets(
-    stacks: Stacks,
-    total: Effects,
-    direct: Effects,
-    spans: Mapping[PartName, list[Span] | None],
-    top: int,
-    generator: np.random.Generator,
-) -> Sets:
-    """For heads and for units: the top by total effect, by direct effect, and a random set."""
-    sets: Sets = {}
-    for group, count in (("head", TOP_HEADS), ("unit", top)):
-        names = [name for name in total if _group(name.kind) == group]
-        sets[group, "closed"] = largest = _largest(
-            {name: total[name] for name in names}, spans, count
-        )
-        if stacks.anatomy:
-            sets[group, "closed_direct"] = _largest(
-                {name: direct[name] for name in names}, spans, count
-            )
-        sets[group, "closed_random"] = []
-        for (name, tokens), own in Counter((place.name, place.tokens) for place in largest).items():
-            # A unit of an expert that neither run uses would change nothing.
-            moved = total[name][tokens or slice(None)].any(0).numpy()
-            pool = np.flatnonzero(moved | (not stacks.has_experts(name)))
-            sets[group, "closed_random"] += [
-                Place(name, n, tokens) for n in random_numbers(generator, pool, own)
-            ]
-    return sets
-
-
-def _largest(
-    effects: Effects, spans: Mapping[PartName, list[Span] | None], count: int
-) -> list[Place]:
-    """Within each span, or where a part has none over all its tokens."""
-    found = []
-    for name, own in effects.items():
-        ranges = [span.tokens for span in spans[name] or ()] or [None]
-        sums = torch.stack(
-            [own[tokens.start : tokens.stop].sum(0) if tokens else own.sum(0) for tokens in ranges]
-        )
-        sizes, places = sums.nan_to_num(0).flatten().topk(min(count, sums.numel()))
-        for size, place in zip(sizes.tolist(), places.tolist(), strict=True):
-            span, number = divmod(place, own.shape[1])
-            found.append((size, Place(name, number, ranges[span])))
-    return [place for _, place in sorted(found, key=lambda own: -own[0])[:count]]
-
-
-def _at(effects: Effects, place: Place) -> float:
-    return float(effects[place.name][place.tokens or slice(None), place.number].sum())
-
-
-def _share(fall: float, gap: float) -> float:
-    return fall / gap if gap else np.nan
-
-
-def _group(kind: str) -> str:
-    return kind.removeprefix("cross_")
-
-
-def _by_group(sets: Sets, values: list[Any]) -> dict[str, Row]:
-    groups: dict[str, Row] = {}
-    for (group, audit), value in zip(sets, values, strict=True):
-        groups.setdefault(group, {})[audit] = value
-    return groups

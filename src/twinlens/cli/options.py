@@ -22,7 +22,7 @@ OUTPUT_OPTIONS = {
     "output": (
         list[str],
         "A table (.csv, .tsv, .json, .jsonl, .parquet, .xlsx), a page (.html) or a figure (.png, "
-        ".pdf, .svg). Repeat it for several. For tune, the lens.",
+        ".pdf, .svg). Repeat it for several. For tune, the lens; for chain, also a .graph.json.",
     ),
 }
 INPUT_OPTIONS = {
@@ -144,6 +144,5 @@ def _parameter(name: str, kind: Any, typed_as: Any, helps: dict[str, str]) -> Pa
         json_list=False,
         allow_leading_hyphen=name == "positions",
     )
-    return Parameter(
-        name, kind, annotation=Annotated[str if name == "layers" else typed_as, settings]
-    )
+    typed_as = str if name == "layers" else typed_as
+    return Parameter(name, kind, annotation=Annotated[typed_as, settings])

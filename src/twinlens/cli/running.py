@@ -72,8 +72,9 @@ def _on_tables(call: Callable[..., Any], paths: list[str], options: dict[str, An
     tables = [read_table(path) for path in paths]
     if call.__name__ in ("plot", "show"):
         return tables
-    typed = options.pop("references", None)
-    return [call(table, typed and _references_of(table, typed), **options) for table in tables]
+    if typed := options.pop("references", None):
+        return [call(table, _references_of(table, typed), **options) for table in tables]
+    return [call(table, **options) for table in tables]
 
 
 def _references_of(table: pd.DataFrame, typed: list[str]) -> Any:
@@ -99,7 +100,7 @@ def _on_model(
         options["units"] = _units(options["units"], options.pop("layers", None))
     elif "units" in arguments and "layers" in options:
         raise TwinlensError("--layers picks rows of --units, so give that too.")
-    if not words and not source and arguments[role].default is None:
+    if not words and not source and arguments[role].default is None:  # it has texts of its own
         return call(**options)
     items = None
     if not words and not source and isinstance(units := options.get("units"), pd.DataFrame):
@@ -227,7 +228,9 @@ def _with_input_columns(table: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
 
 def _save(tables: list[pd.DataFrame], path: str) -> None:
     drawn = tables if len(tables) > 1 else tables[0]
-    if _suffix(path) in EXPORT_FORMATS:
+    if path.lower().endswith(".graph.json"):
+        twinlens.save_graph(joined(tables), path)
+    elif _suffix(path) in EXPORT_FORMATS:
         save_table(tables, path)
     elif _suffix(path) in FIGURE_FORMATS:
         with atomic(path) as scratch:

@@ -39,6 +39,13 @@ def read_senses(path: str | Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
+def read_definitions(path: str | Path, count: int) -> list[str]:
+    """So many words with their definitions, evenly spread over the whole dictionary."""
+    lines = [line for part in PARTS_OF_SPEECH for line in _entries(member(path, f"data.{part}"))]
+    synsets = map(_synset, lines[:: max(1, len(lines) // count)][:count])
+    return [f"{words[0].replace('_', ' ')}: {gloss}." for words, _, gloss in synsets]
+
+
 def read_irregular_forms(path: str | Path) -> pd.DataFrame:
     lines = (line.split() for _, text in members(path, "*.exc") for line in _entries(text))
     rows = [(form, base) for form, *bases in lines for base in bases]

@@ -65,7 +65,3 @@ def read_contexts(
                 inputs.text_of(written.tokens),
                 inputs.columns(decoded.segment, task),
             )
-
-
-def decoder_contexts(network, processor, given, *, batch_size=None, memory_gb=None, **options):  # type: ignore[no-untyped-def]
-    return read_contexts(Model(network, processor, batch_size, memory_gb), given, **options)

@@ -19,7 +19,6 @@ from twinlens.errors import TwinlensError
 from twinlens.models.checks import require_finite, tolerance
 from twinlens.models.copying import private_copy
 from twinlens.models.inspection import has_hooks, model_name
-from twinlens.models.model import Model
 
 PROBE_POSITIONS = 8
 PROBE_SAMPLES = 4000
@@ -44,14 +43,8 @@ def accept_encoder_decoder(config: PreTrainedConfig) -> None:
     if not config.is_encoder_decoder:
         raise TwinlensError(
             f"The DecoderLens reads encoder-decoders, and {config.name_or_path or 'this model'} "
-            f"({config.model_type}) is not one. For decoder-only models, use the FFN Lens."
+            f"({config.model_type}) is not one. `docs/models.md` says what reads which models."
         )
-
-
-def check_encoder_decoder(model: Model) -> None:
-    """Refuse a model that the DecoderLens would misread. Its set-up is kept for later calls."""
-    with model.prepared(Halves):
-        pass
 
 
 class Halves:

@@ -179,7 +179,7 @@ class Reader:
         return [own + top for own, top in zip(inner, tops, strict=True)]
 
     def _decoding_floats(self, positions: int, tokens: int) -> int:
-        """For one row: its KV caches, a copy of its states, and the logits that `generate` holds."""
+        """For one row: its KV caches, a copy of its states, and any logits held by `generate`."""
         decoder, beams = self.halves.decoder, self.search.num_beams
         depth = len(stack_of(decoder.network.get_decoder())[1])
         if decoder.parts:

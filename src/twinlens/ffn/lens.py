@@ -1,5 +1,6 @@
 """The FFN Lens: what each layer's most useful units read from the residual stream."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,8 +17,10 @@ from twinlens.ffn.staging import ANSWER_TOKENS, Staging
 from twinlens.ffn.units import (
     Directions,
     FfnState,
+    Units,
+    contributions,
     critical_count,
-    layer_contributions,
+    ffn_states,
 )
 from twinlens.lm.anatomy import Anatomy
 from twinlens.lm.model import Answers, Options, Request, language_model
@@ -88,7 +91,7 @@ def ffn_lens(
             "Stages are defined at the answer: give source_words or positions, not both."
         )
 
-    with language_model(model, request) as lm:
+    with language_model(model, **request.loading) as lm:
         anatomy = lm.anatomy
         check_top(anatomy, top)
         lens = Lens(anatomy, chosen_reading, critical_count(anatomy, k), top, centre, is_raw)
@@ -127,24 +130,26 @@ class Lens:
     centre: bool = True
     is_raw: bool = False
 
+    def critical(self, states: Sequence[FfnState], directions: Directions) -> list[Units]:
+        """Each layer's critical units."""
+        direction = directions.along(self.centre)
+        bare_rows = directions.rows(self.centre) if self.is_raw else None
+        return [state.critical_units(direction, self.k, bare_rows) for state in states]
+
     def columns(self, seen: Record, directions: Directions) -> dict[str, Tensor]:
         """Each is (positions, layers), or has one more axis for units, heads or tokens."""
-        direction = directions.along(self.centre)
-        picking = directions.rows(self.centre) if self.is_raw else None
-
-        critical, by_layer = [], []
-        for layer, own in zip(self.anatomy.layers, seen.layers, strict=True):
-            units = FfnState.recorded(layer, own).critical_units(direction, self.k, picking)
-            experts, indices = layer.ffn.expert_and_index(units.numbers.cpu())
-            measured = {"units": indices, "unit_contributions": units.contributions.cpu()}
-            measured |= layer_contributions(layer, own, direction, directions.along(centre=True))
-            measured |= {"experts": experts} if self.anatomy.has_experts else {}
-            critical.append(units)
-            by_layer.append(measured)
-
-        columns = {name: torch.stack([own[name] for own in by_layer], 1) for name in by_layer[0]}
-        unembedding = self.anatomy.unembedding
-        columns["token_ids"], columns["scores"] = read(
-            self.reading, unembedding, critical, self.top
-        )
+        critical = self.critical(ffn_states(self.anatomy, seen), directions)
+        token_ids, scores = read(self.reading, self.anatomy.unembedding, critical, self.top)
+        columns = contributions(self.anatomy, seen, directions, self.centre)
+        columns |= unit_columns(critical) | {"token_ids": token_ids, "scores": scores}
         return {name: columns[name] for name in FIRST_COLUMNS} | columns
+
+
+def unit_columns(layers: Sequence[Units]) -> dict[str, Tensor]:
+    """Each is (positions, layers, k). A unit is numbered within its expert, if it has one."""
+    pairs = [units.layer.ffn.expert_and_index(units.numbers.cpu()) for units in layers]
+    experts, indices = (torch.stack(own, 1) for own in zip(*pairs, strict=True))
+    added = torch.stack([units.contributions.cpu() for units in layers], 1)
+    columns = {"units": indices, "unit_contributions": added}
+    has_experts = any(units.layer.has_experts for units in layers)
+    return columns | {"experts": experts} if has_experts else columns

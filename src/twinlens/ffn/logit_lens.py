@@ -46,7 +46,7 @@ def logit_lens(
     wanted = positions_for_each(positions, len(request.inputs))
     top = whole_number("top", top)
 
-    with language_model(model, request) as lm:
+    with language_model(model, **request.loading) as lm:
         anatomy = lm.anatomy
         check_top(anatomy, top)
         sites = [{"block_input": layer.sites["block_input"]} for layer in anatomy.layers]

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from twinlens.errors import TwinlensError
-from twinlens.lm.anatomy import Anatomy, Layer
+from twinlens.lm.anatomy import Anatomy, Layer, Seen
+from twinlens.lm.edits import random_numbers
 from twinlens.lm.ffns import Activity
-from twinlens.lm.passes import Seen
+from twinlens.lm.passes import Record
 from twinlens.lm.query import Target, TokenSets, token_sets
 from twinlens.lm.unembedding import Unembedding
 
@@ -47,21 +50,21 @@ class Directions:
         return self.unembedding.direction(self.rows(centre), self.final_scale)
 
 
-def layer_contributions(
-    layer: Layer, seen: Seen, direction: Tensor, centred_direction: Tensor
+def contributions(
+    anatomy: Anatomy, seen: Record, directions: Directions, centre: bool
 ) -> dict[str, Tensor]:
-    """Each block's whole write to the residual stream, dotted with u. They are in logits."""
-    ffn_write = layer.ffn_write(seen["ffn_output"])
-    contributions = {
-        "contribution": along(ffn_write, direction),
-        "centred_contribution": along(ffn_write, centred_direction),
-    }
-    for name in ("attention", "cross_attention"):
-        if name in seen:
-            write = seen[name] * layer.write_scale
-            contributions[f"{name}_contribution"] = along(write, direction)
-    heads = layer.head_contributions(seen["heads"], direction).cpu()
-    return contributions | {"head_contributions": heads}
+    """(positions, layers): each block's whole write to the stream, dotted with u, in logits."""
+    direction, centred = directions.along(centre), directions.along(centre=True)
+    by_layer = []
+    for layer, own in zip(anatomy.layers, seen.layers, strict=True):
+        writes = layer.writes(own)
+        ffn = writes.pop("ffn")
+        added = {"contribution": along(ffn, direction), "centred_contribution": along(ffn, centred)}
+        added |= {f"{name}_contribution": along(write, direction) for name, write in writes.items()}
+        heads = layer.head_contributions(own["heads"], direction).cpu()
+        unused = anatomy.most_heads - layer.head_count
+        by_layer.append(added | {"head_contributions": pad(heads, (0, unused))})
+    return {name: torch.stack([own[name] for own in by_layer], 1) for name in by_layer[0]}
 
 
 def along(vectors: Tensor, directions: Tensor) -> Tensor:
@@ -78,6 +81,7 @@ class Units:
     numbers: Tensor  # (positions, k), and so on
     contributions: Tensor  # α_m ⟨v_m, u⟩
     slopes: Tensor  # what each adds per unit of activation: ⟨v_m, u⟩, times the router's weight
+    input_scales: Tensor
 
     def push(self, residuals: Tensor, norm_scale: Tensor | None = None) -> Tensor:
         """The sum of their contributions if the FFN were given these (..., positions, width).
@@ -86,7 +90,8 @@ class Units:
         """
         norm = self.layer.norm
         inputs = norm(residuals, norm_scale) if norm else residuals
-        return (self.layer.ffn.keys(self.numbers).activations(inputs) * self.slopes).sum(-1)
+        activations = self.layer.ffn.keys(self.numbers).activations(inputs, self.input_scales)
+        return (activations * self.slopes).sum(-1)
 
     def gradient(self, *, hold_scale: bool = False) -> Tensor:
         """g: the gradient of the push with respect to r, through the FFN's input norm."""
@@ -127,17 +132,12 @@ class FfnState:
 
         Given bare unembedding `rows`, they are picked as Eq. 4 is written: with no norm at all.
         """
-        products = self.value_products(directions)
-        if rows is None:
-            return self.largest_units(products, count)
-        bare = self.layer.ffn.value_products(self.activity, rows.to(products.device))
-        return self.units(self.largest_units(bare, count).numbers, products)
-
-    def largest_units(self, products: Tensor, count: int) -> Units:
-        """`critical_units`, where the value products are already known."""
-        contributions = self.activity.activations * products
-        contributions.masked_fill_(self.activity.router_weights == 0, -torch.inf)
-        return self.units(contributions.topk(count).indices, products)
+        products = picking = self.value_products(directions)
+        if rows is not None:
+            picking = self.layer.ffn.value_products(self.activity, rows.to(products.device))
+        added = self.activity.activations * picking
+        added.masked_fill_(self.activity.router_weights == 0, -torch.inf)
+        return self.units(added.topk(count).indices, products)
 
     def units(self, numbers: Tensor, value_products: Tensor) -> Units:
         """The given (positions, k) units."""
@@ -145,11 +145,20 @@ class FfnState:
         products = value_products.gather(1, numbers)
         contributions = self.activity.activations.gather(1, numbers) * products
         slopes = self.activity.router_weights.gather(1, numbers) * products
-        return Units(self.layer, self.residual, numbers, contributions, slopes)
+        scales = self.activity.input_scales.gather(1, numbers)
+        return Units(self.layer, self.residual, numbers, contributions, slopes, scales)
 
-    def units_in_use(self, position: int) -> Tensor:
-        """What a random control draws from: a unit of an unused expert would change nothing."""
-        return self.activity.router_weights[position].nonzero()[:, 0].cpu()
+    def random_units(
+        self, directions: Tensor, count: int, generators: Sequence[np.random.Generator]
+    ) -> Units:
+        """The control, drawn for each position by its own generator, among the experts in use."""
+        pools = (own.nonzero()[:, 0].cpu().numpy() for own in self.activity.router_weights)
+        drawn = [random_numbers(*own, count) for own in zip(generators, pools, strict=True)]
+        return self.units(torch.tensor(drawn), self.value_products(directions))
+
+
+def ffn_states(anatomy: Anatomy, seen: Record) -> list[FfnState]:
+    return list(map(FfnState.recorded, anatomy.layers, seen.layers))
 
 
 def critical_count(anatomy: Anatomy, k: int | None) -> int:

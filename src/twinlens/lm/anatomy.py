@@ -1,55 +1,68 @@
-"""One Transformer block: its FFN, the norms around it, and the sites that the lens records."""
+"""A language model's parts: each block's heads, its FFN, their norms, and the sites to record."""
 
-from typing import Any
+from collections.abc import Callable
 
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from twinlens.errors import TwinlensError
 from twinlens.lm.experts import RoutedExperts, WithSharedExpert
-from twinlens.lm.families import Family, family_of
 from twinlens.lm.ffns import DenseFfn, Ffn
+from twinlens.lm.structure import BlockLayout, Layout
 from twinlens.lm.unembedding import Unembedding
-from twinlens.models.inspection import depends_on_batch, has_hooks, model_name
+from twinlens.models.inspection import depends_on_batch, has_hooks
 from twinlens.models.norms import Norm
 from twinlens.models.sites import Site
 from twinlens.models.weights import bias_of, weight_of
 
+Seen = dict[str, Tensor]  # by the site's name, each (positions, width)
+
 
 class Layer:
-    def __init__(self, block: nn.Module, family: Family, config: Any) -> None:
+    """One block. A mixer that has no heads, such as a recurrent one, counts as one head.
+
+    Gemma 4 scales the whole stream after each block. `reach` is what that multiplies this block's
+    stream by on its way to the top, and every write here is given as it arrives there.
+    """
+
+    def __init__(self, model: PreTrainedModel, layout: BlockLayout, reach_above: float) -> None:
+        part, config = model.get_submodule, model.config.get_text_config(decoder=True)
+
         def norm(path: str | None) -> Norm | None:
-            return Norm(part(block, path), config.hidden_size) if path else None
+            return Norm(part(path), layout.width) if path else None
 
-        self.block = block
-        self.attention = part(block, family.attention)
-        self.heads_out = part(block, family.heads_out)
-        self.head_count: int = config.num_attention_heads
-        if config.is_encoder_decoder:  # where that name is the encoder's
-            self.head_count = getattr(config, "decoder_attention_heads", self.head_count)
-        self.attention_post_norm = norm(family.post_norm and family.attention_write)
-        self.norm = norm(family.ffn_norm)
-        self.ffn = _ffn(block, family, config)
-        self.post_norm = norm(family.post_norm)
-        self.write_scale = getattr(config, "residual_multiplier", 1.0)
+        self.block = part(layout.block)
+        self.attention, self.heads_out = part(layout.mixer), part(layout.mixer_out)
+        self.has_heads, self.head_count = layout.heads > 0, layout.heads or 1
+        self.attention_post_norm = norm(layout.writes["attention"].norm)
+        self.norm, self.post_norm = norm(layout.ffn_norm), norm(layout.ffn_write.norm)
+        self.ffn, self.has_experts = _ffn(part, layout), layout.experts is not None
+        self.reach = reach_above * float(getattr(self.block, "layer_scalar", 1))
+        self.write_scale = self.reach * getattr(config, "residual_multiplier", 1)
 
-        self.ffn_input = Site(part(block, family.ffn_input), "input")
-        self.sites = self.ffn.sites | {
-            "block_input": Site(block, "input"),
-            "heads": Site(self.heads_out, "input"),
-            "attention": Site(part(block, family.attention_write), "output"),
-            "residual": Site(self.norm.module, "input") if self.norm else self.ffn_input,
-            "ffn_output": Site(part(block, family.ffn_output), "output"),
+        self._others = {
+            name: Site(part(write.norm or write.output), "output")
+            for name, write in layout.writes.items()
         }
-        if path := family.cross_attention_write:
-            self.sites["cross_attention"] = Site(part(block, path), "output")
+        ffn_paths = dict.fromkeys([layout.ffn_input, layout.ffn_write.output])
+        self.paths = {"attention": [layout.mixer], "ffn": list(ffn_paths)}
+        self.ffn_input = Site(part(layout.ffn_input), "input")
+        self.sites = self.ffn.sites | self._others
+        self.sites |= {
+            "block_input": Site(self.block, "input"),
+            "heads": Site(self.heads_out, "input"),
+            "residual": Site(self.norm.module, "input") if self.norm else self.ffn_input,
+            "ffn_output": Site(part(layout.ffn_write.output), "output"),
+        }
 
     def normed(self, residual: Tensor) -> Tensor:
         """What the FFN is given."""
         return self.norm(residual) if self.norm else residual
 
-    def ffn_write(self, ffn_output: Tensor) -> Tensor:
-        """What the FFN's output adds to the residual stream."""
-        return (self.post_norm(ffn_output) if self.post_norm else ffn_output) * self.write_scale
+    def writes(self, seen: Seen) -> Seen:
+        """All that the block adds to the stream: its `ffn`, its `attention`, and any others."""
+        ffn = self.post_norm(seen["ffn_output"]) if self.post_norm else seen["ffn_output"]
+        added = {"ffn": ffn} | {name: seen[name] for name in self._others}
+        return {name: write * self.write_scale for name, write in added.items()}
 
     def heads_output(self, heads: Tensor) -> Tensor:
         """What the heads write together, before any norm that follows."""
@@ -74,64 +87,34 @@ class Layer:
         return post_norm.fold_into(directions) / post_norm.scale(output)
 
 
-def part(parent: nn.Module, path: str) -> Any:
-    """The module at a path of `Family`."""
-    if found := _find(parent, path):
-        return found
-    raise AttributeError(f"its {type(parent).__name__} has no {path.replace('|', ' or ')}")
-
-
-def _find(parent: nn.Module, path: str) -> Any:
-    for option in path.split("|"):
-        try:
-            return parent.get_submodule(option)
-        except AttributeError:
-            continue
-    return None
-
-
-def _ffn(block: nn.Module, family: Family, config: Any) -> Ffn:
-    experts = family.experts and _find(block, family.experts)
-    if not experts:
-        paths = family.gate, family.up, family.activation, family.down
-        return DenseFfn(*(part(block, path) for path in paths))
-    sparse_block = part(block, family.ffn_input)
-    routed = RoutedExperts(sparse_block, experts, config.num_experts_per_tok)
-    if _find(sparse_block, "shared_expert"):
-        return WithSharedExpert(sparse_block, routed)
-    return routed
-
-
-# What a module raises when it is missing, or is not of the kind that its family's entry says.
-MISFITS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+def _ffn(part: Callable[[str], nn.Module], layout: BlockLayout) -> Ffn:
+    dense = DenseFfn(part, layout.dense) if layout.dense else None
+    if layout.experts is None:
+        assert dense
+        return dense
+    block = part(layout.ffn_input)
+    routed = RoutedExperts(block, part(layout.experts), layout.experts_used)
+    gate = part(layout.shared_gate) if layout.shared_gate else None
+    return WithSharedExpert(block, routed, dense, gate) if dense else routed
 
 
 class Anatomy:
     """In an encoder-decoder, `body` is the decoder."""
 
-    def __init__(self, model: Any) -> None:
-        family = family_of(model.config)
-        self.model, self.config = model, model.config.get_text_config()
-        self.has_encoder: bool = model.config.is_encoder_decoder
-        self.has_experts = family.experts is not None
-        self.is_hooked = has_hooks(model)
-        # Such a prompt shares no batch and no prefix with another.
-        self.runs_alone = self.has_encoder or depends_on_batch(model)
-        self.width: int = self.config.hidden_size
-        try:
-            self.body = part(model, family.body)
-            blocks = part(self.body, family.layers)
-            self.layers = [Layer(block, family, self.config) for block in blocks]
-            final_norm = Norm(part(self.body, family.final_norm), self.width)
-            logit_scale = family.logit_scale(self.config) if family.logit_scale else 1.0
-            self.unembedding = Unembedding(model, final_norm, logit_scale)
-        except MISFITS as error:
-            raise misfit(model, error) from error
+    def __init__(self, model: PreTrainedModel, layout: Layout) -> None:
+        self.model, self.config = model, model.config.get_text_config(decoder=True)
+        self.body, self.width = model.get_submodule(layout.body), layout.blocks[0].width
+        self.layers: list[Layer] = []
+        for block in reversed(layout.blocks):
+            self.layers.insert(0, Layer(model, block, self.layers[0].reach if self.layers else 1))
+        final_norm = Norm(model.get_submodule(layout.final_norm), self.width)
+        self.unembedding = Unembedding(model, final_norm, layout.logit_scale)
+
         self.active_units = min(layer.ffn.active_units for layer in self.layers)
-
-
-def misfit(model: Any, cause: object) -> TwinlensError:
-    return TwinlensError(
-        f"The FFN Lens does not support {model_name(model)}, which is not built like the "
-        f"rest of its family: {str(cause).partition(chr(10))[0].rstrip('.')}."
-    )
+        self.most_heads = max(layer.head_count for layer in self.layers)
+        self.has_experts = any(layer.has_experts for layer in self.layers)
+        self.has_encoder: bool = model.config.is_encoder_decoder
+        self.is_hooked = has_hooks(model)
+        # Such a prompt is never padded, and shares no prefix with another.
+        is_recurrent = not all(layer.has_heads for layer in self.layers)
+        self.runs_alone = self.has_encoder or is_recurrent or depends_on_batch(model)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from twinlens.lm.anatomy import Layer
+from twinlens.models.kernels import WIDENED_ROWS
 from twinlens.models.sites import Site, Visit, Visitor
 
 
@@ -43,12 +45,19 @@ class Edit:
     change: Callable[[Tensor], Tensor] = torch.zeros_like  # of their (n, width) activations
 
     def visits(self, batch_size: int) -> list[Visit]:
-        def apply(activations: Tensor) -> Tensor:
-            own = self.part.by_component(activations, batch_size)
-            places = self.places.to(own.device).unbind(1)
-            return own.index_put(places, self.change(own[places]).to(own)).view_as(activations)
+        return self.part.visits(partial(self.applied, batch_size=batch_size))
 
-        return self.part.visits(apply)
+    def applied(self, activations: Tensor, batch_size: int) -> Tensor:
+        own = self.part.by_component(activations, batch_size)
+        places = self.places.to(own.device).unbind(1)
+        return own.index_put(places, self.change(own[places]).to(own)).view_as(activations)
+
+
+def mean_embedding(table: nn.Module) -> Tensor:
+    """What a blanked token is given: the mean of all that an embedding gives."""
+    every_token = torch.arange(len(table.weight), device=table.weight.device)
+    sums = [table(own).sum(0, dtype=torch.float32) for own in every_token.split(WIDENED_ROWS)]
+    return torch.stack(sums).sum(0) / len(every_token)
 
 
 def random_numbers(generator: np.random.Generator, pool: np.ndarray, count: int) -> list[int]:

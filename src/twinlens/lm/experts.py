@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from twinlens.lm.ffns import NO_EXPERT, Activity, DenseFfn, Keys
 from twinlens.models.copying import private_copy
@@ -14,29 +14,31 @@ from twinlens.models.weights import parameter_of
 
 
 class ExpertWeights:
-    """Matrices are (experts, units, width). gpt-oss stores them transposed, with biases."""
+    """Matrices are (experts, units, width). gpt-oss and Llama 4 store them transposed."""
 
     def __init__(self, experts: Any) -> None:
         self._experts = experts
         bare = getattr(experts, "get_base_layer", lambda: experts)()  # inside any adapter
         self._bare = private_copy(bare, keep_hooks=False)
         self._is_gpt_oss = hasattr(bare, "gate_up_proj_bias")
+        self._is_transposed = bare.gate_up_proj.shape[2] == 2 * bare.down_proj.shape[1]
         self.count = bare.down_proj.shape[0]
-        self.size = bare.down_proj.shape[1 if self._is_gpt_oss else 2]
+        self.size = bare.down_proj.shape[1 if self._is_transposed else 2]
 
     def input_side(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The gate's and up's matrices, then their (experts, units) biases."""
         fused = parameter_of(self._experts, "gate_up_proj")
+        fused = fused.mT if self._is_transposed else fused
         if self._is_gpt_oss:  # gate and up alternate
             bias = self._bare.gate_up_proj_bias
-            return fused.mT[:, ::2], fused.mT[:, 1::2], bias[:, ::2], bias[:, 1::2]
+            return fused[:, ::2], fused[:, 1::2], bias[:, ::2], bias[:, 1::2]
         gate, up = fused.chunk(2, 1)
         no_bias = fused.new_zeros(self.count, self.size)
         return gate, up, no_bias, no_bias
 
     def values(self) -> Tensor:
         down = parameter_of(self._experts, "down_proj")
-        return down if self._is_gpt_oss else down.mT
+        return down if self._is_transposed else down.mT
 
     def output_bias(self) -> Tensor:
         """(experts, width)."""
@@ -53,29 +55,41 @@ class ExpertWeights:
 
 
 class RoutedExperts:
-    """An `Ffn`. `block` holds the router and the experts, of which a token uses `experts_used`."""
+    """An `Ffn`. `block` holds the router and the experts, of which a token uses `experts_used`.
+
+    That is 0 where the experts are not told whom they serve. Llama 4's router scales their inputs.
+    """
 
     def __init__(self, block: Any, experts: Any, experts_used: int) -> None:
         self._block = block
         self._weights = ExpertWeights(experts)
         self._count, self._size = self._weights.count, self._weights.size
         self.units = self._count * self._size
-        self.active_units = experts_used * self._size
-        names = "inputs", "experts", "router_weights"
-        self.sites = {name: Site(experts, "input", index) for index, name in enumerate(names)}
+        self.active_units = (experts_used or block.router.top_k) * self._size
+        if experts_used:
+            names = "inputs", "experts", "router_weights"
+            self.sites = {name: Site(experts, "input", index) for index, name in enumerate(names)}
+        else:
+            self.sites = {"inputs": Site(block, "input"), "scales": Site(block.router, "output")}
 
     def activity(self, seen: dict[str, Tensor]) -> Activity:
         inputs = seen["inputs"]
-        routing = inputs.new_zeros(len(inputs), self._count)
-        routing.scatter_(1, seen["experts"].long(), seen["router_weights"])
-        router_weights = routing.repeat_interleave(self._size, 1)
+        if "scales" in seen:
+            routing, scales = (seen["scales"] != 0).float(), seen["scales"]
+        else:
+            routing = inputs.new_zeros(len(inputs), self._count)
+            routing.scatter_(1, seen["experts"].long(), seen["router_weights"])
+            scales = torch.ones_like(routing)
+        router_weights, scales = (own.repeat_interleave(self._size, 1) for own in (routing, scales))
+
         gate, up, gate_bias, up_bias = self._weights.input_side()
         activations = torch.zeros_like(router_weights)
         for expert, rows, units in self._in_use(router_weights):
-            gated = inputs[rows] @ gate[expert].float().T + gate_bias[expert]
-            raised = inputs[rows] @ up[expert].float().T + up_bias[expert]
+            given = inputs[rows] * scales[rows, units][:, :1]
+            gated = given @ gate[expert].float().T + gate_bias[expert]
+            raised = given @ up[expert].float().T + up_bias[expert]
             activations[rows, units] = self._weights.activate(gated, raised)
-        return Activity(activations * router_weights, router_weights)
+        return Activity(activations * router_weights, router_weights, scales)
 
     def run(self, inputs: Tensor) -> Activity:
         return self.activity(replayed(self._block, self.sites, inputs))
@@ -99,7 +113,7 @@ class RoutedExperts:
         return products
 
     def visits(self, visitor: Visitor) -> list[Visit]:
-        return rewriting(self, self.sites["inputs"].module, visitor)
+        return rewriting(self, self._block, visitor)
 
     def write(self, activations: Tensor) -> Tensor:
         """Σ α_m v_m over every expert, in use or not."""
@@ -130,23 +144,24 @@ class RoutedExperts:
 
 
 class WithSharedExpert:
-    """An `Ffn`: routed experts, then one that every token uses, behind a sigmoid gate."""
+    """An `Ffn`: routed experts, then one that every token uses, behind any sigmoid `gate`."""
 
-    def __init__(self, block: Any, routed: RoutedExperts) -> None:
-        shared = block.shared_expert
-        self._block, self._routed = block, routed
-        self._shared = DenseFfn(shared.gate_proj, shared.up_proj, shared.act_fn, shared.down_proj)
-        self.units = routed.units + self._shared.units
-        self.active_units = routed.active_units + self._shared.units
-        gate = Site(block.shared_expert_gate, "output")
-        self.sites = routed.sites | self._shared.sites | {"shared_gate": gate}
+    def __init__(
+        self, block: nn.Module, routed: RoutedExperts, shared: DenseFfn, gate: nn.Module | None
+    ) -> None:
+        self._block, self._routed, self._shared = block, routed, shared
+        self.units = routed.units + shared.units
+        self.active_units = routed.active_units + shared.units
+        self.sites = routed.sites | shared.sites
+        self.sites |= {"shared_gate": Site(gate, "output")} if gate else {}
 
     def activity(self, seen: dict[str, Tensor]) -> Activity:
-        routed = self._routed.activity(seen)
-        weights = seen["shared_gate"].sigmoid().expand_as(seen["activations"])
+        routed, shared = self._routed.activity(seen), self._shared.activity(seen)
+        gate = seen["shared_gate"].sigmoid() if "shared_gate" in seen else 1
         return Activity(
-            torch.cat([routed.activations, seen["activations"] * weights], 1),
-            torch.cat([routed.router_weights, weights], 1),
+            torch.cat([routed.activations, shared.activations * gate], 1),
+            torch.cat([routed.router_weights, shared.router_weights * gate], 1),
+            torch.cat([routed.input_scales, shared.input_scales], 1),
         )
 
     def run(self, inputs: Tensor) -> Activity:
@@ -194,9 +209,9 @@ class WithSharedExpert:
         return self._routed.units + index
 
     def _split(self, activity: Activity) -> tuple[Activity, Activity]:
-        activations = activity.activations.tensor_split([self._routed.units], 1)
-        weights = activity.router_weights.tensor_split([self._routed.units], 1)
-        return Activity(activations[0], weights[0]), Activity(activations[1], weights[1])
+        halves = [own.tensor_split([self._routed.units], 1) for own in vars(activity).values()]
+        routed, shared = zip(*halves, strict=True)
+        return Activity(*routed), Activity(*shared)
 
 
 def replayed(block: Any, sites: dict[str, Site], inputs: Tensor) -> dict[str, Tensor]:

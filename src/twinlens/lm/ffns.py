@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from twinlens.lm.structure import DenseLayout
 from twinlens.models.copying import private_copy
 from twinlens.models.sites import Site, Visit, Visitor
 from twinlens.models.weights import bias_of, shape_of, weight_of
@@ -16,10 +17,11 @@ NO_EXPERT = -1  # for the units of a shared expert, and of a dense layer among s
 
 @dataclass(frozen=True)
 class Activity:
-    """An FFN at work on some tokens. Both are (positions, units)."""
+    """An FFN at work on some tokens. Each is (positions, units)."""
 
     activations: Tensor  # α, which takes in the router's weight
     router_weights: Tensor  # 1 in a dense FFN, and 0 where the unit's expert is not used
+    input_scales: Tensor  # 1, but in Llama 4, whose router scales what an expert is given
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,10 @@ class Keys:
     up_bias: Tensor
     activate: Callable[[Tensor, Tensor], Tensor]  # from the gate's and up's outputs
 
-    def activations(self, inputs: Tensor) -> Tensor:
+    def activations(self, inputs: Tensor, input_scales: Tensor) -> Tensor:
         """(positions, width) normed inputs -> (positions, k), before any router's weight."""
-        gate = (self.gate @ inputs[..., None])[..., 0] + self.gate_bias
-        up = (self.up @ inputs[..., None])[..., 0] + self.up_bias
+        gate = (self.gate @ inputs[..., None])[..., 0] * input_scales + self.gate_bias
+        up = (self.up @ inputs[..., None])[..., 0] * input_scales + self.up_bias
         return self.activate(gate, up)
 
 
@@ -61,6 +63,9 @@ class Ffn(Protocol):
     def value_products(self, activity: Activity, directions: Tensor) -> Tensor:
         """(positions, units): ⟨v_m, direction⟩ for every unit in use."""
 
+    def write(self, activations: Tensor) -> Tensor:
+        """Σ α_m v_m, without the bias."""
+
     def visits(self, visitor: Visitor) -> list[Visit]:
         """Show `visitor` every token's activations, (..., units). It may return others."""
 
@@ -74,19 +79,18 @@ class Ffn(Protocol):
 class DenseFfn:
     """An `Ffn`. It keeps no matrix, so a quantised model is dequantised a layer at a time."""
 
-    def __init__(
-        self, gate: nn.Module, up: nn.Module, activation: nn.Module, down: nn.Module
-    ) -> None:
-        self._gate, self._up, self._down = gate, up, down
+    def __init__(self, part: Callable[[str], nn.Module], layout: DenseLayout) -> None:
+        self._is_gated = layout.up is not None
+        self._sides = [(part(path), rows) for path, rows in (layout.gate, layout.up or layout.gate)]
+        self._down = part(layout.down)
+        activation = part(layout.activation) if layout.activation else nn.SiLU()
         self._activation = private_copy(activation, keep_hooks=False)
-        self.units = self.active_units = shape_of(down)[1]
-        is_fused = shape_of(gate)[0] == 2 * self.units
-        self._is_gated = is_fused or gate is not up
-        self.sites = {"activations": Site(down, "input")}
+        self.units = self.active_units = shape_of(self._down)[1]
+        self.sites = {"activations": Site(self._down, "input")}
 
     def activity(self, seen: dict[str, Tensor]) -> Activity:
-        activations = seen["activations"]
-        return Activity(activations, activations.new_ones(()).expand_as(activations))
+        ones = seen["activations"].new_ones(()).expand_as(seen["activations"])
+        return Activity(seen["activations"], ones, ones)
 
     def run(self, inputs: Tensor) -> Activity:
         gate, up, gate_bias, up_bias = (part.float() for part in self._input_side())
@@ -116,17 +120,13 @@ class DenseFfn:
         return index if expert == NO_EXPERT and 0 <= index < self.units else None
 
     def write(self, activations: Tensor) -> Tensor:
-        """Σ α_m v_m, without the bias."""
         return activations @ weight_of(self._down).float().T
 
     def _activate(self, gate: Tensor, up: Tensor) -> Tensor:
         return self._activation(gate) * up if self._is_gated else self._activation(gate)
 
     def _input_side(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The gate's and up's matrices, then their biases. A fused layer has the gate first."""
-        gate, gate_bias = weight_of(self._gate), bias_of(self._gate)
-        up, up_bias = gate, gate_bias
-        if self._up is not self._gate:
-            up, up_bias = weight_of(self._up), bias_of(self._up)
-        first, last = slice(self.units), slice(-self.units, None)
-        return gate[first], up[last], gate_bias[first], up_bias[last]
+        """The gate's and up's matrices, then their biases. One fused layer may hold both."""
+        whole = {layer: (weight_of(layer), bias_of(layer)) for layer in dict(self._sides)}
+        gate, up = ([own[rows] for own in whole[layer]] for layer, rows in self._sides)
+        return gate[0], up[0], gate[1], up[1]

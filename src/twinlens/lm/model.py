@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from twinlens.arguments import flag, whole_number
 from twinlens.errors import TwinlensError, suggest
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.families import family_of
 from twinlens.lm.planning import Budget, run_queries
 from twinlens.lm.query import Query
 from twinlens.lm.self_check import checked_anatomy
@@ -93,7 +92,7 @@ class Request:
 
 
 def sets_of(inputs: Inputs, name: str, given: Any) -> list[list[Any]]:
-    """Each input's values of an argument. A list has a value for each input, and a set serves all."""
+    """Each input's values of an argument. A list has one for each input, and a set serves all."""
     if isinstance(given, set | frozenset):
         given = [given] * len(inputs)
     sets = []
@@ -134,9 +133,9 @@ class LanguageModel:
 @contextmanager
 def language_model(
     source: ModelSource,
-    request: Request,
     prepare: Callable[[PreTrainedModel], Anatomy] = checked_anatomy,
+    **loading: Unpack[Loading],
 ) -> Iterator[LanguageModel]:
-    model = as_model(source, family_of, **request.loading)
+    model = as_model(source, **loading)
     with model.prepared(prepare) as anatomy:
         yield LanguageModel(model, anatomy)

@@ -10,16 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput
 
-from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.anatomy import Anatomy, Seen
 from twinlens.lm.query import Query, positions_in
 from twinlens.lm.tokens import shared_length
 from twinlens.models.checks import require_finite
 from twinlens.models.sites import Site, Visit, visiting
 
 PADDING = -1
+LENGTHS_THAT_MATTER = (
+    *("sliding_window", "window_size", "attention_chunk_size", "floor_scale", "index_topk"),
+    *("keep_window_size", "original_max_position_embeddings"),
+)
 
 
 class Batch:
@@ -31,15 +35,14 @@ class Batch:
     def __init__(self, anatomy: Anatomy, queries: Sequence[Query]) -> None:
         """Run the shared prefix, which ends before any position that is to be read."""
         self.anatomy = anatomy
-        self.cache: Any = DynamicCache(config=anatomy.config) if not anatomy.has_encoder else None
+        self.cache: Cache | None = None  # the model makes its own kind
         self.attention_mask = torch.zeros(1, 0, dtype=torch.long, device=anatomy.model.device)
         self._encoder_states = queries[0].encoder_states
 
         shared = _prefix_length(anatomy, queries)
         if shared:
-            assert self.cache is not None  # an encoder-decoder's queries run alone
             self.feed([queries[0].ids[:shared]])
-            for layer in self.cache.layers:  # views, so the prefix is held once
+            for layer in self._cache_layers():  # views, so the prefix is held once
                 layer.keys = layer.keys.expand(len(queries), -1, -1, -1)
                 layer.values = layer.values.expand(len(queries), -1, -1, -1)
         self.attention_mask = self.attention_mask.expand(len(queries), shared)
@@ -63,7 +66,9 @@ class Batch:
             position_ids = (self.attention_mask.cumsum(1) - 1).clamp_min(0)
             options["position_ids"] = position_ids[:, -padded.shape[1] :]
         mask = self.attention_mask
-        return body(input_ids=input_ids, attention_mask=mask, use_cache=True, **options)[0]
+        output = body(input_ids=input_ids, attention_mask=mask, use_cache=True, **options)
+        self.cache = next((own for own in output.values() if isinstance(own, Cache)), None)
+        return output[0]
 
     def feed_all_but(self, count: int) -> None:
         """Run the pending tokens, but for each row's last `count`."""
@@ -83,23 +88,22 @@ class Batch:
 
     def keep(self, rows: list[int]) -> None:
         """Drop the other rows."""
-        if len(rows) < len(self.attention_mask):
+        if self.cache is not None and len(rows) < len(self.attention_mask):
             self.cache.reorder_cache(torch.tensor(rows))
             self.attention_mask = self.attention_mask[rows]
 
+    def _cache_layers(self) -> list[Any]:
+        """A layer that borrows another's keys has none."""
+        assert self.cache is not None
+        return [layer for layer in self.cache.layers if layer.is_initialized]
+
 
 def window_of(anatomy: Anatomy) -> float:
-    """The length past which attention slides, or rotary positions are rescaled."""
+    """The length past which attention slides or thins out, or rotary positions are rescaled."""
     rotary = getattr(anatomy.config, "rope_parameters", None) or {}
     kinds = [own for own in (rotary, *rotary.values()) if isinstance(own, dict)]  # by layer type
-    switches = [
-        own.get("original_max_position_embeddings")
-        for own in kinds
-        if own.get("rope_type") in ("longrope", "dynamic")  # the others rescale at every length
-    ]
-    names = "sliding_window", "window_size", "attention_chunk_size"
-    names += ("original_max_position_embeddings",)
-    lengths = [getattr(anatomy.config, name, None) for name in names]
+    switches = [own.get("original_max_position_embeddings") for own in kinds]
+    lengths = [getattr(anatomy.config, name, None) for name in LENGTHS_THAT_MATTER]
     return min(length or float("inf") for length in lengths + switches)
 
 
@@ -108,9 +112,6 @@ def _prefix_length(anatomy: Anatomy, queries: Sequence[Query]) -> int:
         return 0
     unread = [query.ids[: query.start] for query in queries]
     return shared_length(min(unread), max(unread))
-
-
-Seen = dict[str, Tensor]  # by the site's name, each (positions, width)
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,11 @@ def own_logits(network: PreTrainedModel, query: Query) -> Tensor:
     return output.logits[0, query.positions].float()
 
 
+def end_tokens(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    ends = network.generation_config.eos_token_id
+    return {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+
 def write_greedily(
     batch: Batch,
     tokenizer: PreTrainedTokenizerBase,
@@ -197,8 +203,7 @@ def write_greedily(
     is_whole: Callable[[list[int]], bool] = lambda _: False,
 ) -> list[list[int]]:
     """Each row's tokens, from its `first` to an end token, or until they make a whole answer."""
-    ends = batch.anatomy.model.generation_config.eos_token_id
-    ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+    ends = end_tokens(batch.anatomy.model, tokenizer)
     written = [[token] for token in first]
     in_batch = written
     for _ in range(limit - 1):

@@ -72,8 +72,8 @@ def batch_size_for(
     tokens = max(len(query.ids) for query in queries) + new_tokens
     positions = max(len(query.positions) for query in queries)
     units = max(layer.ffn.units for layer in anatomy.layers)
-    heads = config.num_attention_heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    heads = anatomy.most_heads
+    key_heads = vars(config).get("num_key_value_heads") or heads
 
     cache_per_token = 2 * depth * width * key_heads // heads
     work_per_token = 4 * anatomy.active_units + heads * tokens
@@ -142,7 +142,7 @@ def run_queries(
         def run(indices: list[int], planned: list[Query] = planned) -> Result:
             batch = [planned[index] for index in indices]
             if anatomy.is_hooked:
-                check(anatomy, batch, anatomy.model)
+                check(anatomy, batch)
             return work(batch)
 
         if anatomy.runs_alone:

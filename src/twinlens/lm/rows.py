@@ -20,12 +20,23 @@ from twinlens.tables.description import described
 SAMPLED_WEIGHTS = 64  # of each tensor
 WHOLE_NUMBERS = (
     *("contrast", "answer_token", "layer", "index", "expert", "position"),
-    *("head", "head_position", "attends_to", "source_layer", "source", "source_position"),
+    *("head_layer", "head", "head_position", "attends_to"),
+    *("source_layer", "source", "source_position", "unit"),
 )
 # These are left out of a table in which they would be empty.
 OPTIONAL = (
     *("contrast", "contrast_text", "answer", "contrast_answer", "target_set", "contrast_set"),
-    *("input_ids", "answer_ids", "encoder_layer", "language", "task", "blanked", "versus", "after"),
+    *(
+        "expert",
+        "input_ids",
+        "answer_ids",
+        "encoder_layer",
+        "language",
+        "task",
+        "blanked",
+        "versus",
+        "after",
+    ),
 )
 
 
@@ -44,7 +55,7 @@ def position_rows(
     best = zip(*(own.likeliest(logits).tolist() for own in token_sets(targets)), strict=True)
     places = [(query, position) for query in queries for position in query.positions]
     rows = [
-        {"item": query.item, **_target_columns(target, *shown, spell)}
+        {"item": query.item, **_target_columns(target, spell, *shown)}
         | {"position": position, "token": spell(query.ids[position])}
         | _answer_columns(query, position)
         for (query, position), target, shown in zip(places, targets, best, strict=True)
@@ -55,7 +66,7 @@ def position_rows(
 def question_columns(question: Question, spell: Speller) -> dict[str, Any]:
     """What every row says of a question whose whole answer is explained at once."""
     query = question.query()
-    columns = _target_columns(query.targets[0], 0, 0, spell) | _answer_columns(query, query.start)
+    columns = _target_columns(query.targets[0], spell) | _answer_columns(query, query.start)
     del columns["answer_token"]
     written = "".join(map(spell, question.answers[0]))
     return {"item": question.item, **columns, "explained": columns.get("answer") or written}
@@ -96,7 +107,7 @@ def finished(
     table = table.drop(columns=empty).assign(weights=weights_digest(network))
     with_gaps = [name for name in WHOLE_NUMBERS if name in table and table[name].hasnans]
     table = table.astype(dict.fromkeys(with_gaps, "Int64"))
-    spelled = {}
+    spelled: dict[int, str] = {}
     for name in {"target", "contrast"} & set(table):
         own = table[[name, f"{name}_text"]].dropna().drop_duplicates(name)
         spelled |= dict(own.itertuples(index=False))
@@ -117,10 +128,13 @@ def weights_digest(network: PreTrainedModel) -> str:
     weights = filter(is_plain_weight, network.parameters())
     samples = [own.flatten()[:SAMPLED_WEIGHTS].to("cpu", torch.bfloat16) for own in weights]
     sample = torch.cat(samples).view(torch.int16).numpy()
-    return f"w{zlib.crc32(sample):08x}"  # with a letter first, no reader takes it for a number
+    # With a letter first, no reader takes it for a number.
+    return f"w{zlib.crc32(sample.tobytes()):08x}"
 
 
-def _target_columns(target: Target, member: int, rival: int, spell: Speller) -> dict[str, Any]:
+def _target_columns(
+    target: Target, spell: Speller, member: int = 0, rival: int = 0
+) -> dict[str, Any]:
     """A set is shown by one of its members, given by its place in the set."""
     columns: dict[str, Any] = {}
     for name, tokens, place in (

@@ -106,7 +106,7 @@ def positions_for_each(positions: Any, count: int) -> list[Wanted] | None:
 
 
 def find_positions(text: Text, wanted: Wanted, item: int, first: int = 0) -> list[int]:
-    """Token indices, in order. A piece is at its last occurrence: earlier ones are often examples."""
+    """Token indices, in order. A piece is at its last occurrence, since others may be examples."""
     length, found = len(text.ids), set[int]()
     for one in wanted:
         if one == ALL:

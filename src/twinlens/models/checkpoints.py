@@ -52,7 +52,7 @@ def read_checkpoint(
 
 
 def _read_tokenizer(name: str | Path, folder: Path, config: PreTrainedConfig) -> Processor:
-    speech = config.model_type == "whisper"
+    speech = _model_class(config) is transformers.AutoModelForSpeechSeq2Seq
     loader = transformers.AutoProcessor if speech else transformers.AutoTokenizer
     missing = TwinlensError(
         f"{name} has no tokenizer: tokenizer.json is missing. "
@@ -93,11 +93,15 @@ def _read_weights(
 
 
 def _model_class(config: PreTrainedConfig) -> Any:
-    if config.model_type == "whisper":
-        return transformers.AutoModelForSpeechSeq2Seq
-    if config.is_encoder_decoder:
-        return transformers.AutoModelForSeq2SeqLM
-    return transformers.AutoModelForCausalLM
+    """The first that knows this config. Of a model that also sees or hears, the text is read."""
+    kinds: tuple[str, ...] = ("Seq2SeqLM", "SpeechSeq2Seq")
+    if not config.is_encoder_decoder:
+        kinds = ("CausalLM", "ImageTextToText", "Seq2SeqLM")
+    for kind in kinds:
+        loader = getattr(transformers, f"AutoModelFor{kind}")
+        if type(config) in loader._model_mapping:
+            return loader
+    raise TwinlensError(f"{config.name_or_path} ({config.model_type}) does not write text.")
 
 
 def _require_unembedding(name: str | Path, folder: Path) -> None:

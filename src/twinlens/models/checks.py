@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from itertools import chain, count
 from types import BuiltinFunctionType, FunctionType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,21 +21,21 @@ QUANTISED_TOLERANCE = 6e-2  # some kernels round their inputs too
 PRODUCT_PRECISIONS = {"tf32": torch.float16, "bf16": torch.bfloat16}
 SETTING_TYPES = int, float, str, FunctionType, BuiltinFunctionType
 
-_passed: set[int] = set()
+Finding = TypeVar("Finding")
+_findings: dict[int, Any] = {}
 
 
-def check_once(model: PreTrainedModel, key: Hashable, check: Callable[[], None]) -> None:
-    """Run a self-check, unless the very same modules have passed it under the same `key`.
+def check_once(model: PreTrainedModel, check: Callable[[], Finding]) -> Finding:
+    """What a self-check finds. It is not run again on the very same modules.
 
     Hooks and adapters can change unseen, so a model that has them is checked on every call.
     """
     if not is_plain(model):
-        check()
-        return
-    checked = hash((key, _structure(model)))
-    if checked not in _passed:
-        check()
-        _passed.add(checked)
+        return check()
+    checked = hash(_structure(model))
+    if checked not in _findings:
+        _findings[checked] = check()
+    return _findings[checked]
 
 
 def tolerance(model: PreTrainedModel) -> float:

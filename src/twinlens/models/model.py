@@ -99,7 +99,9 @@ class Model:
 ModelSource = str | Path | Model | tuple[torch.nn.Module, Processor]
 
 
-def as_model(source: ModelSource, accept: Accept, **loading: Unpack[Loading]) -> Model:
+def as_model(
+    source: ModelSource, accept: Accept = lambda config: None, **loading: Unpack[Loading]
+) -> Model:
     """A call's `model` argument, placed and budgeted as the call asks.
 
     `accept` is shown the config before any weights are read, and may refuse it.

@@ -64,9 +64,6 @@ def decode_shard(
     outputs = table.assign(
         **{name: items[name].to_numpy()[table["item"]] for name in ("item", *keep)}
     )
-    work = {(at["layer"], at["site"]): at["share"] for at in table.attrs["encoder_work"]}
-    sites = table.get("site", table["layer"].map(lambda layer: "ffn" if layer else "embedding"))
-    outputs["work_saved"] = [1 - work[place] for place in zip(table["layer"], sites, strict=True)]
     job.write("outputs", outputs, lens="decoder_lens")
     if states:
         with job.writer("states") as append:

@@ -34,15 +34,10 @@ class Job:
         }
 
     @property
-    def placement(self) -> dict[str, Any]:
-        """Where and how to load the model, as the lenses' keyword arguments."""
-        pickles = self.config["allow_pickle"]
-        return {"device": self.params.device, "dtype": self.params.dtype, "allow_pickle": pickles}
-
-    @property
     def loading(self) -> dict[str, Any]:
         """Where the model runs and how much it may take, as any call's keyword arguments."""
-        return self.placement | {"memory_gb": self.config["memory_gb"]}
+        shared = {name: self.config[name] for name in ("allow_pickle", "memory_gb")}
+        return {"device": self.params.device, "dtype": self.params.dtype} | shared
 
     def read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         """An input's shards, end to end."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from twinlens.studies.ffn.study import Ffn
 from twinlens.studies.settings import Model, RunSettings
 from twinlens.studies.study import Study
 
@@ -28,7 +29,7 @@ def gpu_count(config: RunSettings, weights: float) -> int:
 
 def results_gb(study: Study) -> float:
     """Nearly all is the FFN study's, which stores a residual for each item and layer."""
-    if study.name != "ffn":
+    if not isinstance(study, Ffn):
         return 0.1
     size = sum(study.run.models[model].parameters ** (2 / 3) for model, _ in study.pairs())
     return 0.000167 * size * study.settings.items

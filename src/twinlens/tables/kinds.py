@@ -41,6 +41,9 @@ DIRECT = (
     "To find what reaches the answer through later layers or other tokens, use trace or patch."
 )
 
+AUDITS = "closed closed_direct closed_random"
+ABLATED = ("logit", "lead", "probability", "rank")
+
 DECLARED = (
     Kind(
         name="ffn_lens",
@@ -81,24 +84,110 @@ DECLARED = (
         title="Ablation",
         needs="item logit_before logit_after probability_before probability_after",
         keys="item position",
-        shown="position target condition logit probability rank prediction_token",
-        facts="units_ablated",
-        also="rank_before rank_after prediction_token random_logit_after random_probability_after "
-        "random_rank_after random_prediction_token",
+        shown="position target condition logit lead probability rank prediction_token",
+        facts="units_ablated heads_ablated others_changed others_kl",
+        also="rank_before lead_before "
+        + " ".join(
+            f"{control}{measure}"
+            for control in ("", "random_", "matched_")
+            for measure in (*(f"{name}_after" for name in ABLATED), "prediction_token")
+        ),
         figure="ablation",
-        words="The chosen units were set to zero, and the model was run on. Zeroing as many "
-        "random units is the control. Rank 1 is the model's prediction.",
+        words="The chosen units or heads were set to zero, and the model was run on. The controls "
+        "zero as many others: at random, and matched on their activations. Logits are centred, "
+        "and rank 1 is the model's prediction.",
     ),
     Kind(
         name="ffn_chain",
         title="FFN chain",
         needs="item step layer kind source_layer source share tokens",
-        keys="item step layer kind source_layer source source_position expert",
-        shown="step layer kind source_layer expert source source_position share tokens",
+        keys="item answer_token step layer position into head_layer head head_position attends_to "
+        "kind source_layer source source_position expert",
+        shown="step layer token into head kind source_layer expert source source_position value "
+        "share tokens",
+        also="followed prompt_tokens units experts",
         figure="chain",
-        words="What drives one layer's critical units, split among the earlier units, the "
-        "attention heads and the embedding that wrote it. Each further step splits the input of "
-        "what was just found. Shares sum to 100%, and a negative share holds the units back.",
+        words="What drives the answer, split among the units, the heads and the embedding that "
+        "wrote it. Each further step splits what the largest of those read, down to the words. "
+        "Values are in logits, to first order. Only the sources that were followed are listed.",
+    ),
+    Kind(
+        name="patch",
+        title="Patching",
+        needs="item kind stack layer effect gap",
+        keys="item kind stack layer position index",
+        shown="kind stack layer position token index effect",
+        facts="explained after versus blanked gap",
+        also="contrast_answer",
+        figure="patching",
+        words="How far the answer's log-probability, less any contrast's, falls when one place "
+        "takes its value from the second run. The gap is its fall in that run as a whole.",
+    ),
+    Kind(
+        name="trace",
+        title="Trace",
+        needs="item kind effect direct measured",
+        keys="item kind stack layer expert index position",
+        shown="kind stack layer expert index token effect direct measured tokens",
+        facts="explained after versus blanked gap",
+        also=f"{AUDITS} contrast_answer",
+        figure="effects",
+        words="An effect is how far the answer's log-probability, less any contrast's, would fall "
+        "if that word, head or unit took its value from the second run. It is estimated for all, "
+        "and measured for the largest. The direct part is written straight to the logits.",
+    ),
+    Kind(
+        name="pooled_trace",
+        title="Pooled trace",
+        needs="kind layer index effect low high",
+        keys="kind stack layer expert index",
+        shown="kind stack layer expert index effect low high direct",
+        facts="count gap",
+        also=AUDITS,
+        figure="effects",
+        words="The heads and units that the prompts share. Half of the prompts ranked them, and "
+        "the other half gave these mean effects, with their 95% intervals.",
+    ),
+    Kind(
+        name="rank_units",
+        title="Units, ranked",
+        needs="layer unit effect share",
+        keys="stack layer expert unit",
+        shown="stack layer expert unit effect count share",
+        figure="effects",
+        words="Each unit's mean effect over all the prompts, and how many of them name it.",
+    ),
+    Kind(
+        name="generate",
+        title="Steered text",
+        needs="item output_before output",
+        keys="item",
+        shown="output_before output",
+        also="truncated",
+        figure="steering",
+        words="What the model writes as it is, and with the chosen units or heads changed.",
+    ),
+    Kind(
+        name="describe_units",
+        title="Units, described",
+        needs="layer unit reads writes examples",
+        keys="kind layer expert unit",
+        shown="kind layer expert unit reads writes activation examples",
+        figure="meanings",
+        words="Where each unit or head fires most, at the token in «marks»; the tokens that a "
+        "unit reads there; and those that its write raises most.",
+    ),
+    Kind(
+        name="compare",
+        title="Two models",
+        needs="item layer kind contribution other_contribution kl_closed",
+        keys="item position layer kind",
+        shown="position target layer kind contribution other_contribution shared_units kl_closed",
+        facts="other_model kl",
+        figure="comparison",
+        words="The logits that each part adds to the same target in both models, and the share of "
+        "the divergence (KL) between them that closes when the first is given that part of the "
+        "other. A part can differ much and close little, if it only passes on an earlier change.",
     ),
     Kind(
         name="score",
@@ -173,10 +262,11 @@ def has(rows: pd.DataFrame, column: str) -> bool:
 
 def by_condition(ablated: pd.DataFrame) -> pd.DataFrame:
     """An ablation with a row for each `condition`, which has its logit, probability and rank."""
-    patterns = {"before": "{}_before", "chosen": "{}_after", "random": "random_{}_after"}
+    patterns = {"before": "{}_before", "chosen": "{}_after"}
+    patterns |= {control: f"{control}_{{}}_after" for control in ("random", "matched")}
     parts = []
     for condition, pattern in patterns.items():
-        names = {pattern.format(name): name for name in ("logit", "probability", "rank")}
+        names = {pattern.format(name): name for name in ABLATED}
         predicted = pattern.format("prediction_token").removesuffix("_after")
         if has(ablated, pattern.format("logit")):
             own = {new: ablated.get(old) for old, new in names.items()}

@@ -13,7 +13,7 @@ from twinlens.tables.migration import with_todays_columns
 
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
-LISTS = ("tokens", "scores", "units", "experts")
+LISTS = ("tokens", "scores", "units", "experts", "prompt_tokens", "reads", "writes", "examples")
 # Joined tables are named by these wherever they differ, and by other settings only if need be.
 NAMED_BY = ("model", "dataset", "made_by", "reading", "lens", "metric")
 SPELLED = {"reading": "{} reading", "lens": "{} lens", "target_text": "for {!r}"}
@@ -110,8 +110,8 @@ def _plain(table: pd.DataFrame, inputs: Sequence[Any] | None) -> pd.DataFrame:
     rows["made_by"] = rows["made_by"].fillna(kind.name) if has(rows, "made_by") else kind.name
     for column in kind.columns.intersection(LISTS, rows.columns):
         rows[column] = [_listed(cell, column) for cell in rows[column]]
-    if "output" in rows:
-        rows["output"] = rows["output"].astype(object).fillna("").map(str)
+    for column in kind.columns.intersection(["output", "output_before"], rows.columns):
+        rows[column] = rows[column].astype(object).fillna("").map(str)
     if "item" in kind.needs:
         rows["input"] = _inputs(rows, inputs)
     if "start" in kind.columns and has(rows, "start") and rows["start"].max() > 0:

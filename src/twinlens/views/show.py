@@ -79,7 +79,7 @@ def _figure_and_tables(rows: pd.DataFrame, title: str) -> dict[str, Any]:
     tables = [
         (
             wording.heading(own, 300) if "item" in own else "",
-            wording.facts(own),
+            wording.facts(own) + wording.audits(own),
             *wording.listing(own),
         )
         for own in items[:MOST_TABLES]

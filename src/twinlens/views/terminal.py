@@ -25,8 +25,8 @@ def print_layers(table: pd.DataFrame, saved_to: str = "") -> None:
     for own in items[:SHOWN_WHEN_SAVED] if saved_to else items:
         for line in own["input"].iloc[0].split("\n") if "item" in own else ():
             console.print(_text(line, "bold"))
-        target = wording.only_target(own)
-        for line in [f"Target: {target}"] * bool(target) + wording.facts(own):
+        target = "" if "explained" in own else wording.only_target(own)
+        for line in [f"Target: {target}"] * bool(target) + wording.facts(own) + wording.audits(own):
             console.print(_text(line))
         console.print(_table(*wording.listing(own)))
     if saved_to:

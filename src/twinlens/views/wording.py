@@ -20,12 +20,18 @@ HEADS = {
     "no_speech": "p(no speech)",
     "cut": "outputs cut",
     "count": "items",
+    "other_contribution": "other model",
+    "kl_closed": "gap closed",
+    "kl": "KL divergence",
+    "others_changed": "other prompts' answers changed",
+    "others_kl": "other prompts' KL divergence",
 }
 FORMATS = {
     **dict.fromkeys(("contribution", "attention_contribution", "lead"), "{:+.2f}"),
     **dict.fromkeys(("cross_attention_contribution", "effect", "direct", "measured"), "{:+.2f}"),
     **dict.fromkeys(("source", "index", "unit"), "{:.0f}"),
-    **dict.fromkeys(("cut", "work_saved"), "{:.0%}"),
+    **dict.fromkeys(("other_contribution", "value"), "{:+.2f}"),
+    **dict.fromkeys(("cut", "work_saved", "kl_closed", "shared_units", "others_changed"), "{:.0%}"),
     "share": "{:.1%}",
     "reference_logprob": "{:.1f}",
 }
@@ -56,6 +62,31 @@ def outputs(rows: pd.DataFrame) -> list[str]:
     """Each row's `output`."""
     flags = rows.reindex(columns=["truncated", "looping"])
     return list(map(output, rows["output"].fillna(""), flags["truncated"], flags["looping"]))
+
+
+def component(row: Mapping[str, Any]) -> str:
+    """Such as "unit 9:1828" or "encoder head 5.7": the layer, any expert, and the number."""
+    kind, index = row.get("kind", "unit"), row.get("unit", row.get("index"))
+    expert = [row["expert"]] if pd.notna(row.get("expert")) and row["expert"] >= 0 else []
+    numbers = (f"{own:.0f}" for own in (row["layer"], *expert, index))
+    stack = "encoder " * (row.get("stack") == "encoder")
+    return f"{stack}{kind.replace('_', '-')} {(':' if kind == 'unit' else '.').join(numbers)}"
+
+
+def example(place: Mapping[str, Any]) -> str:
+    """A stretch of text, with the token at which a unit is most active in marks."""
+    sizes, texts = list(map(abs, place["activations"])), list(place["tokens"])
+    peak = sizes.index(max(sizes))
+    texts[peak] = f"«{texts[peak]}»"
+    return "".join(texts).strip().replace("\n", "↵")
+
+
+def audit(rows: pd.DataFrame) -> str:
+    """What patching the top of one kind of component together does, beside its two controls."""
+    names = {"closed": "these", "closed_direct": "the direct top", "closed_random": "random ones"}
+    shares = rows.filter(names).iloc[0].dropna()
+    said = ", ".join(f"{names[column]} {share:.0%}" for column, share in shares.items())
+    return f"gap closed by {said}" if said else ""
 
 
 def number(value: Any) -> str:
@@ -127,6 +158,8 @@ def heading(rows: pd.DataFrame, length: int = NAME_LENGTH) -> str:
     """An item's input, with its target if it has just one."""
     if "output" in rows and "output_before" not in rows:  # an output follows its input's start
         return beginning(rows["input"].iloc[0], 3 * length)
+    if "explained" in rows:  # whose facts name the whole answer
+        return ending(rows["input"].iloc[0], length)
     return " → ".join(filter(None, [ending(rows["input"].iloc[0], length), only_target(rows)]))
 
 
@@ -137,7 +170,18 @@ def facts(rows: pd.DataFrame) -> list[str]:
     named = [name for name in declared if name not in FLAGS and has(rows, name)]
     words, _ = readable(rows[named], HEADS)
     shared = [head for head in words if words[head].nunique() == 1]
-    return [f"{head.capitalize()}: {words[head].iloc[0]}" for head in shared] + said
+    if "explained" in shared and has(rows, "contrast_text"):
+        rival = rows.filter(["contrast_answer", "contrast_text"]).iloc[0].dropna().iloc[0]
+        words["explained"] += f" rather than {rival}"
+    return [f"{head[0].upper()}{head[1:]}: {words[head].iloc[0]}" for head in shared] + said
+
+
+def audits(rows: pd.DataFrame) -> list[str]:
+    """For a trace, a line for its heads and one for its units."""
+    if not has(rows, "closed"):
+        return []
+    by_group = rows.dropna(subset="closed").groupby(rows["kind"].str.removeprefix("cross_"))
+    return [f"Top {group}s: {audit(own)}" for group, own in by_group]
 
 
 def listing(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -147,6 +191,14 @@ def listing(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     varying = [name for name in kinds[0].facts.split() if name in rows and name not in FLAGS]
     varying = [name for name in varying if rows[name].astype(str).nunique() > 1]
     rows = by_condition(rows) if "logit_after" in rows else rows
+    if has(rows, "followed"):
+        rows = rows[rows["followed"].astype(bool)]
+    if "measured" in rows:  # of all heads, the largest
+        rows = rows[~rows["kind"].str.endswith("head") | rows["measured"].notna()]
+    if "examples" in rows:
+        rows = rows.assign(examples=[" | ".join(map(example, own)) for own in rows["examples"]])
+    if has(rows, "stack") and (rows["stack"] == "decoder").all():
+        rows = rows.drop(columns="stack")
     if rows["variant"].nunique() > 1 and "layer" in kinds[0].needs and "kind" not in rows:
         rows = rows.sort_values(
             [key for key in ("position", "layer") if key in rows], kind="stable"
@@ -159,7 +211,8 @@ def listing(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if "experts" in rows:
         rows["experts"] = rows["experts"].map(experts, na_action="ignore")
     columns = [name for name in dict.fromkeys(["variant", *shown, *varying]) if name in rows]
-    words, numeric = readable(rows[columns], HEADS, missing="")
+    heads = HEADS | ({"contribution": "logits"} if "kl_closed" in rows else {})
+    words, numeric = readable(rows[columns], heads, missing="")
     return words.loc[:, (words != "").any()], numeric
 
 

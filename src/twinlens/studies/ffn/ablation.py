@@ -1,101 +1,151 @@
-"""Table 2: the harm done by ablating each stage's critical units, beside two controls."""
+"""Changing the model under each stage: Table 2's ablation, and blanking the source word."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 
+from twinlens.ffn.lens import Lens
 from twinlens.ffn.names import MAIN_STAGES
-from twinlens.ffn.units import critical_count
-from twinlens.lm.planning import Budget, run_queries
+from twinlens.ffn.units import Directions, Units, ffn_states
+from twinlens.lm.edits import Edit, Part, mean_embedding
+from twinlens.lm.model import LanguageModel
+from twinlens.lm.passes import Trials, next_token_logits
 from twinlens.lm.query import Query
-from twinlens.lm.self_check import checked_anatomy
-from twinlens.lm.trials import LAST, Ablated, Trials
-from twinlens.studies.ffn.queries import item_queries
-from twinlens.studies.ffn.variants import CRITICAL, MATCHED, RANDOM_UNITS
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to zero in one item, and the logit that those units wrote directly."""
-
-    units: Ablated
-    direct_logit: float = np.nan
+from twinlens.lm.words import Text, whole_words
+from twinlens.models.sites import Site
+from twinlens.studies.ffn.extraction import item_queries, prompt_of
+from twinlens.studies.ffn.variants import (
+    ANOTHER_WORD,
+    CRITICAL,
+    MATCHED,
+    RANDOM_UNITS,
+    SOURCE_WORD,
+)
 
 
 def ablate(
-    model: Any,
-    tokenizer: Any,
-    items: pd.DataFrame,
-    layers: pd.DataFrame,
-    k: int | None,
-    seed: int,
-    memory_gb: float | None = None,
+    lm: LanguageModel, lens: Lens, items: pd.DataFrame, stages: pd.DataFrame, seed: int
 ) -> pd.DataFrame:
-    """A row for each item, stage and condition. `layers` holds stages and stored units."""
-    anatomy = checked_anatomy(model)
-    count = critical_count(anatomy, k)
-    staged = dict(list(layers[layers["stage"].isin(MAIN_STAGES)].groupby("item")))
-    items = items[items["item"].isin(staged)]
-    if items.empty:
-        return pd.DataFrame()
+    """A row for each item, stage and condition. `stages` has those of the items' layers."""
+    stages = stages[stages["stage"].isin(MAIN_STAGES)]
 
     def run(queries: list[Query]) -> pd.DataFrame:
-        trials = Trials(anatomy, queries)
-        plans = [
-            _plans(trials, row, staged[query.item], count, seed)
-            for row, query in enumerate(queries)
-        ]
-        before, tables = _measure(trials, [{}] * len(queries)), []
-        for stage, condition in sorted({trial for own in plans for trial in own}):
-            chosen = [own.get((stage, condition), Plan({})) for own in plans]
-            table = _harm(before, _measure(trials, [plan.units for plan in chosen])).assign(
-                item=[query.item for query in queries],
-                stage=stage,
-                condition=condition,
-                layers=[len(plan.units) for plan in chosen],
-                direct_logit=[plan.direct_logit for plan in chosen],
-            )
-            tables.append(table[table["layers"] > 0])
-        return pd.concat(tables)
+        trials, own = Trials(lm.anatomy, queries), _of_batch(stages, queries)
+        generators = [np.random.default_rng([seed, query.item]) for query in queries]
+        directions, states = _directions(trials), ffn_states(lm.anatomy, trials.record)
+        critical, direction = lens.critical(states, directions), directions.along(centre=False)
+        random = [state.random_units(direction, lens.k, generators) for state in states]
+        conditions = {CRITICAL: (own, critical), RANDOM_UNITS: (own, random)}
+        conditions[MATCHED] = _equally_many(own, generators), critical
 
-    queries, budget = item_queries(tokenizer, items), Budget(memory_gb=memory_gb)
-    table = pd.concat(run_queries(anatomy, queries, run, "Ablating", budget))
-    return table.sort_values(["item", "stage", "condition"], ignore_index=True)
+        before, tables = _measure(trials, own.head(0), critical), []
+        for condition, (chosen, units) in conditions.items():
+            pushes = torch.stack([one.contributions.sum(1).cpu() for one in units], 1).numpy()
+            chosen = chosen.assign(push=pushes[chosen["row"], chosen["layer"]])
+            for stage, rows in chosen.groupby("stage"):
+                sizes = rows.groupby("item")["push"].agg(layers="size", direct_logit="sum")
+                harm = _harm(before, _measure(trials, rows, units))
+                tables.append(sizes.join(harm).assign(stage=stage, condition=condition))
+        return pd.concat(tables).reset_index()
 
-
-def _plans(
-    trials: Trials, row: int, layers: pd.DataFrame, count: int, seed: int
-) -> dict[tuple[str, str], Plan]:
-    """One item's, by stage and condition. The matched run takes as many layers of each stage."""
-    generator = np.random.default_rng([seed, trials.queries[row].item])
-    fewest = min((layers["stage"] == stage).sum() for stage in MAIN_STAGES)
-
-    def critical(rows: pd.DataFrame) -> Plan:
-        units = {(own.layer, LAST): own.units[:count] for own in rows.itertuples()}
-        return Plan(units, sum(float(own[:count].sum()) for own in rows["unit_contributions"]))
-
-    def random(layer: int) -> list[int]:
-        return generator.choice(trials.units_in_use(layer, row), count, replace=False).tolist()
-
-    plans = {}
-    for stage, rows in layers.sort_values("layer").groupby("stage"):
-        plans[stage, CRITICAL] = critical(rows)
-        plans[stage, RANDOM_UNITS] = Plan({(layer, LAST): random(layer) for layer in rows["layer"]})
-        if fewest:
-            plans[stage, MATCHED] = critical(rows.sample(fewest, random_state=generator))
-    return plans
+    queries = item_queries(lm.tokenizer, items[items["item"].isin(stages["item"])])
+    return _in_order(list(lm.run(queries, run, "Ablating")), "condition")
 
 
-def _measure(trials: Trials, ablated: list[Ablated]) -> pd.DataFrame:
-    logits = trials.logits(trials.zeroing(ablated))
-    rows = torch.arange(len(ablated))
-    targets = torch.tensor([query.targets[0] for query in trials.queries])
-    log_p = trials.anatomy.unembedding.capped(logits).double().log_softmax(1)[rows, targets]
-    flipped = logits.argmax(1) != targets
-    return pd.DataFrame({"logit": logits[rows, targets], "log_p": log_p, "flipped": flipped})
+def origins(
+    lm: LanguageModel, lens: Lens, items: pd.DataFrame, stages: pd.DataFrame, seed: int
+) -> pd.DataFrame:
+    """How much of each stage's push goes when the source word is blanked, or another word is."""
+    stages = stages[stages["stage"].isin(MAIN_STAGES)]
+    items = items[items["item"].isin(stages["item"])]
+    embedding = lm.anatomy.model.get_input_embeddings()
+    tokens, mean = Part.at(Site(embedding, "output")), mean_embedding(embedding)
+    queries, words = [], {}
+    for query, item in zip(
+        item_queries(lm.tokenizer, items), items.to_dict("records"), strict=True
+    ):
+        text = Text(lm.tokenizer, query.ids, prompt_of(item))
+        if found := _words_to_blank(text, item, np.random.default_rng([seed, query.item])):
+            words[query.item] = found
+            queries.append(replace(query, edited_from=min(own.start for own in found.values())))
+
+    def run(queries: list[Query]) -> Iterator[pd.DataFrame]:
+        trials, own = Trials(lm.anatomy, queries), _of_batch(stages, queries)
+        critical = lens.critical(ffn_states(lm.anatomy, trials.record), _directions(trials))
+
+        def pushes(visits: list) -> np.ndarray:
+            pairs = zip(critical, trials.record_with(visits).layers, strict=True)
+            by_layer = [units.push(seen["residual"]).cpu() for units, seen in pairs]
+            return torch.stack(by_layer, 1).numpy()[own["row"], own["layer"]]
+
+        whole = pushes([])
+        for blanked in (SOURCE_WORD, ANOTHER_WORD):
+            places = [
+                (row, token - len(query.ids), 0)
+                for row, query in enumerate(queries)
+                for token in words[query.item][blanked]
+            ]
+            left = pushes(Edit(tokens, torch.tensor(places), mean.expand_as).visits(len(queries)))
+            by_stage = own.assign(push=whole, push_lost=whole - left).groupby(["item", "stage"])
+            yield by_stage[["push", "push_lost"]].sum().reset_index().assign(blanked=blanked)
+
+    return _in_order(list(lm.run(queries, lambda own: pd.concat(run(own)), "Blanking")), "blanked")
+
+
+def _words_to_blank(text: Text, item: dict, generator: np.random.Generator) -> dict[str, range]:
+    """The source word in the last line, if it is there, and another word of the last two."""
+    lines = item["prompt"].split("\n")
+    if not whole_words(item["source"]).search(lines[-1]):
+        return {}
+    source, last_lines = text.occurrences(item["source"])[-1], " ".join(lines[-2:])
+    others = {word: own for word, own in text.words() if word.isalpha() and word in last_lines}
+    others = {word: own for word, own in others.items() if not set(own) & set(source)}
+    if not others:
+        return {}
+    return {SOURCE_WORD: source, ANOTHER_WORD: others[generator.choice(list(others))]}
+
+
+def _of_batch(stages: pd.DataFrame, queries: list[Query]) -> pd.DataFrame:
+    """The layers of these queries' items, each with its item's `row` in the batch."""
+    rows = {query.item: row for row, query in enumerate(queries)}
+    own = stages[stages["item"].isin(rows)].sort_values(["item", "layer"])
+    return own.assign(row=own["item"].map(rows))
+
+
+def _directions(trials: Trials) -> Directions:
+    targets, seen = [query.targets[0] for query in trials.queries], trials.record
+    logits = next_token_logits(trials.anatomy, seen)
+    return Directions.towards(trials.anatomy.unembedding, seen.final, targets, logits)
+
+
+def _equally_many(layers: pd.DataFrame, generators: list[np.random.Generator]) -> pd.DataFrame:
+    """For each item, as many layers of each stage as its scarcest has."""
+    drawn = []
+    for row, own in layers.groupby("row"):
+        fewest = min((own["stage"] == stage).sum() for stage in MAIN_STAGES)
+        drawn.append(own.groupby("stage").sample(fewest, random_state=generators[row]))
+    return pd.concat(drawn)
+
+
+def _measure(trials: Trials, zeroed: pd.DataFrame, units: list[Units]) -> pd.DataFrame:
+    """Each item's target, with `units` zeroed at the last token in these rows and layers."""
+    visits = []
+    for layer, own in zeroed.groupby("layer"):
+        numbers = units[layer].numbers.tolist()
+        places = torch.tensor([(row, -1, unit) for row in own["row"] for unit in numbers[row]])
+        visits += Edit(Part.of(units[layer].layer, "unit"), places).visits(len(trials.queries))
+    logits = trials.logits(visits)
+    targets = torch.tensor([query.targets[0].tokens for query in trials.queries])
+    log_p = trials.anatomy.unembedding.capped(logits).double().log_softmax(1)
+    columns = {
+        "logit": logits.gather(1, targets)[:, 0],
+        "log_p": log_p.gather(1, targets)[:, 0],
+        "flipped": logits.argmax(1) != targets[:, 0],
+    }
+    return pd.DataFrame(columns, [query.item for query in trials.queries])
 
 
 def _harm(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
@@ -105,3 +155,9 @@ def _harm(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
         log_perplexity_rise=before["log_p"] - after["log_p"],
         logit_drop=before["logit"] - after["logit"],
     )
+
+
+def _in_order(parts: list[pd.DataFrame], last_key: str) -> pd.DataFrame:
+    if not parts:
+        return pd.DataFrame()
+    return pd.concat(parts).sort_values(["item", "stage", last_key], ignore_index=True)

@@ -5,7 +5,6 @@ critical units, so every reading is held to the same thing.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,17 +18,15 @@ from twinlens.ffn.faithfulness import (
     push_lost,
     token_subspace,
 )
-from twinlens.ffn.readings import Erasure, LogitLens, Span, read
-from twinlens.ffn.units import Units, critical_count
+from twinlens.ffn.lens import Lens
+from twinlens.ffn.readings import LogitLens, Reading, read
+from twinlens.ffn.units import Units
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.planning import Budget, run_queries
+from twinlens.lm.model import LanguageModel
+from twinlens.lm.passes import Trials
 from twinlens.lm.query import Query
-from twinlens.lm.self_check import checked_anatomy
-from twinlens.lm.tokens import speller
-from twinlens.lm.trials import Trials
-from twinlens.studies.ffn.queries import item_queries
-from twinlens.studies.ffn.readings import ITEMS_AT_ONCE
-from twinlens.studies.ffn.stored import StoredItems
+from twinlens.studies.ffn.extraction import StoredItems, item_queries
+from twinlens.studies.ffn.readings import ITEMS_AT_ONCE, our_lens
 from twinlens.studies.ffn.variants import (
     COMPARED,
     ERASURE,
@@ -53,29 +50,22 @@ def compared_items(judged: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
 
 
 def compare_readings(
-    model: Any,
-    tokenizer: Any,
+    lm: LanguageModel,
+    lens: Lens,
     ring: pd.DataFrame,
     layers: pd.DataFrame,
-    *,
-    k: int | None,
-    keys: str,
-    top: int,
     seed: int,
     effect_stride: int = 1,
-    memory_gb: float | None = None,
 ) -> pd.DataFrame:
     """A row for each item, layer, reading and control. `layers` is what extraction stored."""
-    anatomy, spell = checked_anatomy(model), speller(tokenizer)
-    count, first = critical_count(anatomy, k), len(anatomy.layers) // 2
+    anatomy, spell, first = lm.anatomy, lm.spell, len(lm.anatomy.layers) // 2
     by_item = layers.sort_values("layer").set_index("item")
-
     critical, parts = [], []
     for start in range(0, len(ring), ITEMS_AT_ONCE):
         rows = by_item.loc[ring["item"].iloc[start : start + ITEMS_AT_ONCE]].reset_index()
         stored = StoredItems(anatomy, rows, ring)
-        critical.append(stored.centred(count)[first:])
-        parts.append(_read_every_way(anatomy, stored, first, count, keys, top, seed))
+        critical.append(stored.critical(our_lens(lens, WEIGHTED))[first:])
+        parts.append(_read_every_way(lens, stored, first, seed))
     tokens = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     for reading in COMPARED:
         tokens[reading, OTHER_ITEM] = tokens[reading, NO_CONTROL].roll(1, 0)
@@ -89,29 +79,22 @@ def compare_readings(
         own = {name: ids[rows] for name, ids in tokens.items()}
         return pd.concat(_effects(Trials(anatomy, queries), own, first, effect_stride))
 
-    queries, budget = item_queries(tokenizer, ring), Budget(memory_gb=memory_gb)
-    effects = pd.concat(run_queries(anatomy, queries, run, "Erasing", budget))
+    effects = pd.concat(lm.run(item_queries(lm.tokenizer, ring), run, "Erasing"))
     table = table.merge(effects, on=ROW, how="left", validate="one_to_one")
     return table.sort_values(["item", "layer"], kind="stable", ignore_index=True)
 
 
-def _read_every_way(
-    anatomy: Anatomy, stored: StoredItems, first: int, count: int, keys: str, top: int, seed: int
-) -> Tokens:
+def _read_every_way(lens: Lens, stored: StoredItems, first: int, seed: int) -> Tokens:
     """The logit lens takes no units, so it has no control through random ones."""
-    critical, centred = stored.critical(count), stored.centred(count)
-    random = stored.random(count, seed)
-    ways: dict[tuple[str, str], Any] = {
-        (SPAN, NO_CONTROL): (Span(keys), critical),
-        (SPAN, RANDOM_UNITS): (Span(keys), random),
-        (ERASURE, NO_CONTROL): (Erasure(), centred),
-        (ERASURE, RANDOM_UNITS): (Erasure(), random),
-        (WEIGHTED, NO_CONTROL): (Erasure(weighted=True), centred),
-        (WEIGHTED, RANDOM_UNITS): (Erasure(weighted=True), random),
-        (LOGIT_LENS, NO_CONTROL): (LogitLens(), centred),
-    }
+    lenses = {SPAN: lens, **{name: our_lens(lens, name) for name in (ERASURE, WEIGHTED)}}
+    random = stored.random(lens.k, seed)
+    ways: dict[tuple[str, str], tuple[Reading, list[Units]]] = {}
+    for name, own in lenses.items():
+        ways[name, NO_CONTROL] = own.reading, stored.critical(own)
+        ways[name, RANDOM_UNITS] = own.reading, random
+    ways[LOGIT_LENS, NO_CONTROL] = LogitLens(), random
     return {
-        name: read(reading, anatomy.unembedding, units[first:], top)[0]
+        name: read(reading, lens.anatomy.unembedding, units[first:], lens.top)[0]
         for name, (reading, units) in ways.items()
     }
 
@@ -143,7 +126,7 @@ def _effects(trials: Trials, tokens: Tokens, first: int, stride: int) -> Iterato
     """
     anatomy, seen = trials.anatomy, trials.record
     items = torch.tensor([query.item for query in trials.queries])
-    targets = torch.tensor([query.targets for query in trials.queries])
+    targets = torch.tensor([query.targets[0].tokens for query in trials.queries])
 
     def log_probability(logits: Tensor) -> Tensor:
         return anatomy.unembedding.capped(logits).double().log_softmax(1).gather(1, targets)[:, 0]
@@ -166,5 +149,5 @@ def _effects(trials: Trials, tokens: Tokens, first: int, stride: int) -> Iterato
 
 def _joined(batches: Iterable[Units]) -> Units:
     parts = list(batches)
-    names = "residual", "numbers", "contributions", "slopes"
+    names = "residual", "numbers", "contributions", "slopes", "input_scales"
     return Units(parts[0].layer, *(torch.cat([getattr(p, name) for p in parts]) for name in names))

@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from twinlens.ffn.names import MAIN_STAGES, STAGES
 from twinlens.studies.ffn.variants import (
+    ANOTHER_WORD,
     BASELINES,
     COMPARED,
     CRITICAL,
@@ -22,6 +23,7 @@ from twinlens.studies.ffn.variants import (
     NO_CONTROL,
     OTHER_ITEM,
     RANDOM_UNITS,
+    SOURCE_WORD,
     SPAN,
 )
 from twinlens.views import wording
@@ -76,6 +78,10 @@ def _figures(tables: Tables, model: str) -> Figures:
     layout = {"size": (3.5, 1.7), "shared": True}
     yield "ablation", panels(harms, paint, "Harm from ablation", "measure", "dataset", **layout)
 
+    if len(origins := tables.get("origins", ())):
+        title = "Push lost when a word is blanked"
+        yield "origins", panels(origins, _origins, title, size=(3.5, 1.5), shared=True)
+
     methods = tables["uncertainty"][~tables["uncertainty"]["method"].str.contains("minus")]
     layout = {"size": (2.6, 2), "shared": True}
     yield "uncertainty", panels(methods, _auroc, "Spotting wrong answers", **layout)
@@ -100,6 +106,11 @@ def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> N
         if name not in set(rows[y]):
             left = axes.get_yaxis_transform()
             axes.text(0.03, line, "no item qualifies", transform=left, size=8, style="italic")
+
+
+def _origins(axes: Axes, rows: pd.DataFrame) -> None:
+    _by_stage(axes, rows, "blanked", (SOURCE_WORD, ANOTHER_WORD))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
 def _readings(axes: Axes, rows: pd.DataFrame) -> None:

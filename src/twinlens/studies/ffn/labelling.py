@@ -1,12 +1,16 @@
 """Each layer's stage, under every reading and control."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from twinlens.ffn.stages import Lexicon, stage_of
-from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS, SHUFFLED
+from twinlens.studies.ffn.variants import BLIND, ERASURE, LENS, SHOWN, SHUFFLED, SPAN, WEIGHTED
 
 VOTES_TRIED = 1, 2, 3
+# What is read of the extracted layers, without their large columns.
+ADDED = ["item", "layer", "attention", "centred_attention", "contribution", "centred_contribution"]
 
 
 def label_stages(
@@ -18,9 +22,10 @@ def label_stages(
     stage_rule: str,
     seed: int,
 ) -> pd.DataFrame:
-    """A row for each reading of each layer whose FFN raised the logit: for erasure, the centred."""
+    """A row for each reading of each layer whose FFN raised the logit: for ours, the centred."""
     rows = readings.merge(layers, on=["item", "layer"], validate="many_to_one")
-    raised = rows["centred_contribution"].where(rows["reading"] == ERASURE, rows["contribution"])
+    is_ours = rows["reading"].isin([ERASURE, WEIGHTED])
+    raised = rows["centred_contribution"].where(is_ours, rows["contribution"])
     rows = rows.loc[raised > 0, ["item", "layer", "reading", "tokens"]]
     rows = rows.merge(
         items[["item", "source", "answer", "correct"]], on="item", validate="many_to_one"
@@ -74,11 +79,18 @@ def label_compared(
 
 
 def lens_table(
-    items: pd.DataFrame, layers: pd.DataFrame, readings: pd.DataFrame, reading: str
+    items: pd.DataFrame, layers: pd.DataFrame, readings: pd.DataFrame, names: Collection[str]
 ) -> pd.DataFrame:
-    """One reading of every layer, with all that `show` and `plot` need."""
-    shown = readings[readings["reading"] == (ERASURE if reading == ERASURE else LENS)]
-    rows = layers.merge(shown.drop(columns="reading"), on=["item", "layer"], validate="one_to_one")
+    """The named readings of every layer, in the columns that `ffn_lens` gives them."""
+    rows = readings.assign(reading=readings["reading"].map(SHOWN))
+    rows = rows[rows["reading"].isin(names)]
+    rows = layers.merge(rows, on=["item", "layer"], validate="one_to_many")
+    centred = rows["reading"] != SPAN
+    rows = rows.assign(
+        centred=centred,
+        contribution=rows["contribution"].mask(centred, rows["centred_contribution"]),
+        attention_contribution=rows["attention"].mask(centred, rows.pop("centred_attention")),
+    )
     about = items.assign(prompt=items.get("chat_text", items["prompt"]))
     about = about.filter(["item", "prompt", "target", "target_text", "row"])
     rows = rows.merge(about, on="item", validate="many_to_one")

@@ -1,27 +1,28 @@
 """The lens, its baselines and its variants, from stored residuals and the weights alone."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
 
 import pandas as pd
 import torch
 
 from twinlens.errors import warn
+from twinlens.ffn.lens import Lens, unit_columns
 from twinlens.ffn.names import KEYS
 from twinlens.ffn.readings import (
-    Erasure,
     LogitLens,
     Reading,
     Span,
     best_tokens,
     key_basis,
+    reading_named,
     subspace_similarity,
     vectors_of,
 )
 from twinlens.ffn.units import Units, critical_count
 from twinlens.lm.anatomy import Anatomy
-from twinlens.lm.tokens import speller
-from twinlens.studies.ffn.stored import StoredItems
+from twinlens.lm.model import LanguageModel
+from twinlens.studies.ffn.extraction import StoredItems
 from twinlens.studies.ffn.variants import (
     DOUBLE_K,
     ERASURE,
@@ -29,81 +30,75 @@ from twinlens.studies.ffn.variants import (
     LENS,
     LOGIT_LENS,
     RANDOM_KEYS,
+    SHOWN,
+    WEIGHTED,
 )
 
 ITEMS_AT_ONCE = 16
 
 
+def papers_lens(
+    anatomy: Anatomy, k: int | None, direction: str, keys: str = "gate", top: int = 5
+) -> Lens:
+    """As `ffn_lens` has it with reading="span" and centre=False."""
+    count = critical_count(anatomy, k)
+    return Lens(anatomy, Span(keys), count, top, centre=False, is_raw=direction == "raw")
+
+
+def our_lens(lens: Lens, reading: str) -> Lens:
+    """As `ffn_lens` has it by default, with this one's sizes."""
+    return Lens(lens.anatomy, reading_named(reading), lens.k, lens.top)
+
+
 def read_layers(
-    model: Any,
-    tokenizer: Any,
-    batches: Iterable[pd.DataFrame],
-    judged: pd.DataFrame,
-    *,
-    k: int | None,
-    keys: str,
-    top: int,
-    seed: int,
+    lm: LanguageModel, lens: Lens, batches: Iterable[pd.DataFrame], judged: pd.DataFrame, seed: int
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Readings and subspace similarities, for batches of whole items.
 
     Only correct items enter the statistics that need baselines, so only they get them.
     """
-    anatomy, spell = Anatomy(model), speller(tokenizer)
-    count = critical_count(anatomy, k)
-    correct = judged.loc[judged["correct"], "item"]
+    assert isinstance(lens.reading, Span)
+    correct, keys = judged.loc[judged["correct"], "item"], lens.reading.keys
+    shown = {LENS: lens, **{name: our_lens(lens, name) for name in (ERASURE, WEIGHTED)}}
+    variants = _variants(lens, keys)
 
     def read(name: str, rows: pd.DataFrame, reading: Reading, units: list[Units]) -> pd.DataFrame:
-        wanted = (rows["contribution"] > 0).to_numpy() | (name in (LENS, ERASURE))
-        vectors = vectors_of(reading, units).flatten(0, 1)[torch.tensor(wanted)]
-        token_ids, scores = best_tokens(reading, anatomy.unembedding, vectors, top)
-        table = rows.assign(**_unit_columns(units)).loc[wanted]
-        return table[["item", "layer", "units", *["experts"] * anatomy.has_experts]].assign(
-            reading=name,
-            tokens=[list(map(spell, ids)) for ids in token_ids.tolist()],
-            token_ids=token_ids.tolist(),
-            scores=scores.tolist(),
-        )
+        wanted = torch.tensor((rows["contribution"] > 0).to_numpy() | (name in SHOWN))
+        vectors = vectors_of(reading, units).flatten(0, 1)[wanted]
+        token_ids, scores = best_tokens(reading, lm.anatomy.unembedding, vectors, lens.top)
+        named = {name: own.flatten(0, 1)[wanted] for name, own in unit_columns(units).items()}
+        columns = named | {"token_ids": token_ids, "scores": scores}
+        table = rows.loc[wanted.numpy(), ["item", "layer"]].assign(reading=name)
+        table = table.assign(**{name: values.tolist() for name, values in columns.items()})
+        return table.assign(tokens=[list(map(lm.spell, ids)) for ids in table["token_ids"]])
 
     for rows in batches:
-        stored = StoredItems(anatomy, rows, judged)
-        readings = [
-            read(LENS, rows, Span(keys), stored.critical(count)),
-            read(ERASURE, rows, Erasure(), stored.centred(count)),
-        ]
+        stored = StoredItems(lm.anatomy, rows, judged)
+        found = [read(name, rows, own.reading, stored.critical(own)) for name, own in shown.items()]
         similarities = pd.DataFrame()
         if len(rows := rows[rows["item"].isin(correct)]):
-            stored = StoredItems(anatomy, rows, judged)
-            readings += [
-                read(name, rows, *variant)
-                for name, variant in _variants(anatomy, stored, count, keys, seed).items()
-            ]
-            critical, random = stored.critical(count), stored.random(count, seed)
-            similarities = _similarities(rows, critical, random, keys)
-        yield pd.concat(frame for frame in readings if len(frame)), similarities
+            stored = StoredItems(lm.anatomy, rows, judged)
+            random = stored.random(lens.k, seed)
+            for name, own in variants.items():
+                units = random if name == RANDOM_KEYS else stored.critical(own)
+                found.append(read(name, rows, own.reading, units))
+            similarities = _similarities(rows, stored.critical(lens), random, keys)
+        yield pd.concat(frame for frame in found if len(frame)), similarities
 
 
-def _variants(
-    anatomy: Anatomy, stored: StoredItems, count: int, keys: str, seed: int
-) -> dict[str, tuple[Reading, list[Units]]]:
-    critical = stored.critical(count)
-    variants: dict[str, tuple[Reading, list[Units]]] = {
-        LOGIT_LENS: (LogitLens(), critical),
-        RANDOM_KEYS: (Span(keys), stored.random(count, seed)),
-        HALF_K: (Span(keys), stored.critical(max(1, count // 2))),
-        DOUBLE_K: (Span(keys), stored.critical(min(2 * count, anatomy.active_units))),
-        **{f"keys={other}": (Span(other), critical) for other in KEYS if other != keys},
+def _variants(lens: Lens, keys: str) -> dict[str, Lens]:
+    variants = {
+        LOGIT_LENS: replace(lens, reading=LogitLens()),
+        RANDOM_KEYS: lens,
+        HALF_K: replace(lens, k=max(1, lens.k // 2)),
+        DOUBLE_K: replace(lens, k=2 * lens.k),
+        **{f"keys={other}": replace(lens, reading=Span(other)) for other in KEYS if other != keys},
+        f"direction={'folded' if lens.is_raw else 'raw'}": replace(lens, is_raw=not lens.is_raw),
     }
-    if 2 * count > anatomy.active_units:
-        warn(f"Twice k is {2 * count}, and a layer has only {anatomy.active_units} units.")
+    if 2 * lens.k > (units := lens.anatomy.active_units):
+        warn(f"Twice k is {2 * lens.k}, and a layer has only {units} units.")
         del variants[DOUBLE_K]
     return variants
-
-
-def _unit_columns(layers: list[Units]) -> dict[str, list[list[int]]]:
-    pairs = [units.layer.ffn.expert_and_index(units.numbers.cpu()) for units in layers]
-    experts, indices = (torch.stack(own, 1).flatten(0, 1) for own in zip(*pairs, strict=True))
-    return {"units": indices.tolist(), "experts": experts.tolist()}
 
 
 def _similarities(

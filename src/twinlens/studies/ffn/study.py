@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from twinlens.datasets.catalog import LEXICON_LANGUAGES
 from twinlens.errors import TwinlensError, warn
-from twinlens.ffn.names import KEYS
+from twinlens.ffn.names import DIRECTIONS, KEYS, READINGS
 from twinlens.studies.ffn.items import check_own_words
 from twinlens.studies.settings import (
     Language,
@@ -57,11 +57,12 @@ class FfnSettings(ModelSettings):
     max_new_tokens: NewTokens = 12
     k: UpToMillion | None = None
     keys: Literal[KEYS] = "gate"  # type: ignore[valid-type]
+    direction: Literal[DIRECTIONS] = "folded"  # type: ignore[valid-type]
     top: UpToThousand = 5
     stage_rule: Literal["broad", "paper"] = "broad"
     min_votes: UpToThousand = 1
     tuning_items: UpToBillion = 100
-    reading: Literal["span", "erasure"] = "span"
+    reading: Literal[READINGS] = "weighted"  # type: ignore[valid-type]
     compared_items: UpToMillion = 200
     effect_stride: UpToThousand = 1
     chat: bool = False

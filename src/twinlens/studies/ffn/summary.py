@@ -28,6 +28,7 @@ from twinlens.studies.ffn.claims import (
     translation_claims,
     uncertainty,
 )
+from twinlens.studies.ffn.labelling import ADDED, lens_table
 from twinlens.studies.ffn.variants import (
     BASELINES,
     BLIND,
@@ -52,7 +53,8 @@ HARMS = ["flipped", "probability_drop", "perplexity_rise", "log_perplexity_rise"
 HARMS += ["logit_drop", "direct_logit", "layers"]
 # What is read of each input. Where no answer was right, some are empty and have no columns.
 COLUMNS = {
-    "lens": [*PLACE, "attention", "contribution", "centred_contribution"],
+    "layers": ADDED,
+    "origins": ["item", "stage", "blanked", "push", "push_lost"],
     "readings": [*PLACE, "reading", "tokens", "scores"],
     "subspaces": [*PLACE, "similarities", "random_next"],
     "ablation": ["item", "stage", "condition", *HARMS],
@@ -103,7 +105,7 @@ def summarise(
 
 def _results(given: Tables, dataset: str) -> Results:
     stages, subspaces = given["stages"], given["subspaces"]
-    sums = given["lens"].groupby("item")[["contribution", "centred_contribution"]].sum()
+    sums = given["layers"].groupby("item")[["contribution", "centred_contribution"]].sum()
     mapped = stages.loc[(stages["reading"] == BLIND) & (stages["stage"] == SEMANTIC), "item"]
     items = given["judged"].join(sums, on="item").assign(dataset=dataset)
     items["unmapped"] = ~items["item"].isin(mapped)
@@ -132,7 +134,7 @@ def _tables(given: Tables, results: Results) -> Iterator[tuple[str, pd.DataFrame
     }
     yield "overall", pd.DataFrame({"measure": name} | own for name, own in overall.items())
 
-    added = given["lens"].join(words, on="item").rename(columns={"contribution": "ffn"})
+    added = given["layers"].join(words, on="item").rename(columns={"contribution": "ffn"})
     yield "contributions", means(added, ["layer"], ["attention", "ffn"], "source")
 
     staged = layers.melt(["source", "layer"], [LENS, *BASELINES], "reading", "stage")
@@ -149,7 +151,16 @@ def _tables(given: Tables, results: Results) -> Iterator[tuple[str, pd.DataFrame
     adjacent = layers.dropna(subset="critical")
     yield "adjacent", means(adjacent, ["layer"], ["critical", "random"], "source")
     yield "ablation", _ablation(harm)
+    yield "origins", _origins(given["origins"].join(words, on="item"))
     yield "readings", readings_table(given["compared"])
+
+
+def _origins(rows: pd.DataFrame) -> pd.DataFrame:
+    by, found = ["stage", "blanked"], []
+    for key, own in rows.groupby(by):
+        lost, whole = (sum_draws(own[name], own["source"]) for name in ("push_lost", "push"))
+        found.append([*key, *interval(ratio(lost, whole), len(own)).values()])
+    return pd.DataFrame(found, columns=[*by, *ESTIMATE])
 
 
 def _ablation(harm: pd.DataFrame) -> pd.DataFrame:
@@ -197,21 +208,17 @@ def _measures(rows: pd.DataFrame) -> dict[str, np.ndarray]:
 
 def _examples(given: Tables) -> pd.DataFrame:
     """Every layer under each reading, with the contribution that its stage follows."""
-    rows = pd.concat(given["readings"][given["readings"]["reading"] == name] for name in SHOWN)
-    rows = rows.merge(given["stages"], on=[*PLACE, "reading"], how="left", validate="one_to_one")
-    rows = rows.merge(given["lens"], on=PLACE, validate="many_to_one")
+    rows = lens_table(given["judged"], given["layers"], given["readings"], SHOWN.values())
+    stages = given["stages"].assign(reading=given["stages"]["reading"].map(SHOWN)).dropna()
+    rows = rows.merge(stages, on=[*PLACE, "reading"], how="left", validate="one_to_one")
     items = given["judged"].assign(reference=given["judged"]["listed"].map(" / ".join))
+    items = items[["item", "source", "answer", "reference", "correct"]]
     rows = rows.merge(items, on="item", validate="many_to_one")
-    is_span = rows["reading"] == LENS
     return rows.assign(
         name=rows["source"],
-        prompt=rows.get("chat_text", rows["prompt"]),
         right=rows["correct"],
         rule="the whole answer is one of the word's known translations",
         output="",
         label=rows["stage"].fillna(""),
         explained=rows["target_text"],
-        contribution=rows["centred_contribution"].mask(is_span, rows["contribution"]),
-        attention_contribution=rows["attention"],
-        reading=rows["reading"].map(SHOWN),
     )

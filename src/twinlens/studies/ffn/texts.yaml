@@ -28,7 +28,7 @@ terms:
 # Matches the ids of the paper's models. A claim can name fewer.
 models: (Llama-3.1-8B|Qwen2.5-14B|gemma-3-12b-pt)$
 # The settings that are the paper's. A run that has others lists them as departures.
-as_published: {keys: raw, stage_rule: paper, k: null, top: 5, min_votes: 1, items: 1100, tuning_items: 100}
+as_published: {keys: raw, direction: raw, stage_rule: paper, k: null, top: 5, min_votes: 1, items: 1100, tuning_items: 100}
 headline: overall
 headline_rows: {measure: [accuracy, ffn_share]}
 lead_figure: stages
@@ -117,13 +117,16 @@ figures:
     token changes, the drop in the right token's probability p, and the rise in −log p. "Random units" zeroes as many others in the same
     layers. "Matched layers" takes equally many layers of each stage, so it needs an item with all three. A stage that no item shows has no
     mark. This is the paper's Table 2, with controls added.
+  origins: >-
+    Where each stage's critical units get their input: the share of what they add to the logit that goes when the source word is blanked, with
+    95% intervals. The control blanks another word of the prompt's last two lines. Cloze prompts do not hold the source word.
   uncertainty: >-
     How well each measure of doubt tells wrong answers from right ones, as AUROC with 95% intervals: 1 is perfect, and the dashed line is
     guessing. The first three use only the first token's probabilities. "No Semantic Mapping" flags items in which no layer reads the source
     word, and the hybrid raises the entropy of those items. This is the paper's Table 3.
   sensitivity: >-
     The share of right answers with at least one layer in a stage, with 95% intervals, as one setting at a time moves away from the lens's own
-    (first line): half or double the number of critical units, k; other weights of a unit as its key; or more tokens (votes) needed to name a
+    (first line): half or double the number of critical units, k; other weights of a unit as its key; the other direction to pick units along; or more tokens (votes) needed to name a
     stage. Marks that line up mean that the setting does not matter.
   example_tokens: >-
     What the lens reads at the most helpful layer of each stage, best token first, for three words that were picked because they show the most
@@ -138,6 +141,7 @@ tables:
   similarity: The similarity of the critical units' input directions, for each pair of layers.
   adjacent: Each layer's similarity to the next, for critical and for random units.
   ablation: The harm done by zeroing each stage's units, and by the controls.
+  origins: The share of each stage's push that goes when the source word is blanked, and when another word is.
   uncertainty: AUROC for spotting wrong answers. λ was chosen on other items.
 names:
   accuracy_listed: accuracy, by the listed answers alone

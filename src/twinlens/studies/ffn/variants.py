@@ -26,3 +26,6 @@ EFFECT = "effect on the answer"
 CRITICAL = "critical units"
 RANDOM_UNITS = "random units"  # also a control for a reading
 MATCHED = "matched layers"
+
+SOURCE_WORD = "source word"
+ANOTHER_WORD = "another word"

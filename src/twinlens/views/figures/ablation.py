@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from twinlens.metrics.bootstrap import means
-from twinlens.tables.kinds import by_condition
+from twinlens.tables.kinds import by_condition, has
 from twinlens.views import wording
 from twinlens.views.figures import shared
 from twinlens.views.panels import dots, facets
@@ -13,6 +13,7 @@ from twinlens.views.theme import colour, drawable
 
 SHADES = {"before": "0.6", "chosen": "C3", "random": "C0", "matched": "C9"}
 CHANGES = {"probability": "change in the target's probability", "logit": "change in its logit"}
+LEAD = "change in its lead over the contrast"
 
 
 def draw(rows: pd.DataFrame, title: str) -> Figure:
@@ -26,7 +27,8 @@ def draw(rows: pd.DataFrame, title: str) -> Figure:
 
 def _strip(strip: SubFigure, rows: pd.DataFrame) -> None:
     probability, logit = strip.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    change = rows["logit"] - rows["logit_before"]
+    measure = "lead" if has(rows, "lead") else "logit"
+    change = rows[measure] - rows[f"{measure}_before"]
     signed = [f"{value:+.2f}" if value else "" for value in change]
     _bars(probability, rows, rows["probability"], list(map(_outcome, rows.itertuples())))
     _bars(logit, rows, change, signed)
@@ -34,7 +36,7 @@ def _strip(strip: SubFigure, rows: pd.DataFrame) -> None:
     probability.set_xticks([tick for tick in probability.get_xticks()[:-1] if tick <= 1])
     probability.set_xlabel("target's probability")
     probability.invert_yaxis()
-    logit.set_xlabel(CHANGES["logit"])
+    logit.set_xlabel(CHANGES.get(measure, LEAD))
     logit.use_sticky_edges = False
     logit.margins(x=0.3)
 
@@ -55,8 +57,9 @@ def _outcome(row: pd.Series) -> str:
 
 def _means(rows: pd.DataFrame, title: str) -> Figure:
     rows = rows[rows["condition"] != "before"]
-    rows = rows.assign(**{name: rows[name] - rows[f"{name}_before"] for name in CHANGES})
-    found = means(rows, ["variant", "condition"], CHANGES)
+    changes = CHANGES | ({"lead": LEAD} if has(rows, "lead") else {})
+    rows = rows.assign(**{name: rows[name] - rows[f"{name}_before"] for name in changes})
+    found = means(rows, ["variant", "condition"], changes)
     conditions, order = list(rows["condition"].unique()), list(rows["variant"].unique())
 
     def paint(axes: Axes, own: pd.DataFrame) -> None:
@@ -66,6 +69,6 @@ def _means(rows: pd.DataFrame, title: str) -> Figure:
             dots(axes, own[own["variant"] == name], "condition", conditions, shift, **style)
         axes.axvline(0, color="0.3", linewidth=0.7)
 
-    found["panel"] = found["measure"].map(CHANGES)
+    found["panel"] = found["measure"].map(changes)
     note = "Means, with their 95% intervals."
     return facets(found, paint, "panel", title=title, size=(3.8, 2), shared=True, note=note)

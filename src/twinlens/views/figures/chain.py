@@ -1,6 +1,6 @@
 """The chain as one graph by layer and position, from the prompt's words up to the answer."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,9 +10,10 @@ from matplotlib.path import Path
 
 from twinlens.views import wording
 from twinlens.views.figures import shared
+from twinlens.views.graph import Node, edges_of, members, words_of
 from twinlens.views.theme import bare
 
-FIRST_SOURCES, LATER_SOURCES, MOST_NODES = 6, 2, 18
+FIRST_SOURCES, LATER_SOURCES, MOST_NODES = 6, 2, 16
 BOX_WIDTH, WORD_WIDTH, ROW_HEIGHT = 1.9, 0.5, 0.42  # inches
 MOST_WORDS, TEXT_LENGTH = 14, 28
 LOOKS = {  # fill, outline, and the legend's words
@@ -20,22 +21,9 @@ LOOKS = {  # fill, outline, and the legend's words
     "head": ("#fdeed3", "#d99114", "heads, over the token that they attend to"),
     "embedding": ("#d5efe5", "#029e73", ""),
 }
-NOTE = (
-    "The largest sources only. A line is as wide as its part of what drives the top units. "
-    "These are direct links, to first order. · is a space."
-)
+NOTE = "The largest links only, each as wide as the logits that it carries, to first order. · is a space."
 
-
-class Node(NamedTuple):
-    """A word, or one layer's named units or heads at one position."""
-
-    kind: str
-    layer: int
-    position: int
-
-    @property
-    def depth(self) -> float:
-        return self.layer + 0.5 * (self.kind == "unit")
+Links = dict[tuple[Node, Node], float]
 
 
 def draw(rows: pd.DataFrame, title: str) -> Figure:
@@ -45,58 +33,46 @@ def draw(rows: pd.DataFrame, title: str) -> Figure:
         x, y = _layout(own, strongest(edges_of(own)))
         return max(x.values()) + BOX_WIDTH, max(y.values()) + 1.2
 
-    return shared.strips(rows, ["item", "variant"], _graph, size, title, NOTE)
+    return shared.strips(rows, ["item", "variant", "answer_token"], _graph, size, title, NOTE)
 
 
-def edges_of(rows: pd.DataFrame) -> pd.DataFrame:
-    """The named sources, `start` to `end`, each with its `flow`: its part of the chain's start."""
-    last = int(rows["source_position"].max())
-    named = rows[rows["source"].notna() | (rows["kind"] == "embedding")]
-    named = named.fillna({"source_layer": -1, "source_position": last})
-    starts = [Node(r.kind, int(r.source_layer), int(r.source_position)) for r in named.itertuples()]
-    edges = named.assign(start=starts, end=[Node("unit", layer, last) for layer in named["layer"]])
-    reached: dict[Node, float] = dict.fromkeys(edges.loc[edges["step"] == 1, "end"], 1.0)
-    flows = []
-    for edge in edges.itertuples():
-        flows.append(edge.share * reached.get(edge.end, 0))
-        reached[edge.start] = reached.get(edge.start, 0) + flows[-1]
-    return edges.assign(flow=flows)
+def strongest(edges: pd.DataFrame) -> Links:
+    """A part that is small enough to read, grown from the top along the largest links.
 
-
-def strongest(edges: pd.DataFrame) -> pd.DataFrame:
-    """A part that is small enough to read, grown from the top along the largest flows.
-
-    A flow counts by its size, so a source that holds the units back is drawn like any other.
+    A link counts by its size, so a source that holds its reader back is drawn like any other.
     """
-    sizes = edges.groupby(["start", "end"])["flow"].sum().abs().sort_values(ascending=False)
     top = set(edges.loc[edges["step"] == edges["step"].min(), "end"])
-    nodes, kept = set(top), []
+    # A head is drawn over the token that it attends to, so it is led on by what it moves.
+    moving = edges[edges["into"].isin(["answer", "units", "value"])]
+    resting = {node for node in moving["start"] if node.kind == "head" and node.position == 0}
+    moving = moving[~moving["start"].isin(resting) | moving["end"].isin(top)]
+    values = moving.groupby(["start", "end"])["value"].sum().sort_values(key=abs, ascending=False)
+    readers = set(moving["end"])
+    kept: Links = {}
+    nodes = set(top)
     while True:
         ends = [end for _, end in kept]
         limits = {node: FIRST_SOURCES if node in top else LATER_SOURCES for node in nodes}
         if len(nodes) >= MOST_NODES:  # only lead each loose end on towards the words
             limits = dict.fromkeys(nodes, 1)
         wanted = (
-            p for p in sizes.index if p not in kept and ends.count(p[1]) < limits.get(p[1], 0)
+            (start, end)
+            for start, end in values.index
+            if (start, end) not in kept and ends.count(end) < limits.get(end, 0)
+            if start in readers or start.kind == "embedding" or len(nodes) < MOST_NODES
         )
         if not (pair := next(wanted, None)):
-            return edges[[own in kept for own in zip(edges["start"], edges["end"], strict=True)]]
-        kept.append(pair)
+            return kept
+        kept[pair] = values[pair]
         nodes.add(pair[0])
 
 
-def _words(rows: pd.DataFrame) -> dict[int, str]:
-    """The prompt's tokens by position, as far as the table names them."""
-    read = rows[rows["kind"].isin(["head", "embedding"])].dropna(subset="source_position")
-    return {int(row.source_position): "".join(row.tokens) for row in read.itertuples()}
-
-
-def _layout(rows: pd.DataFrame, edges: pd.DataFrame) -> tuple[dict[int, float], dict[float, float]]:
+def _layout(rows: pd.DataFrame, links: Links) -> tuple[dict[int, float], dict[float, float]]:
     """In inches, the middle of each position's column and of each depth's row."""
-    nodes = {*edges["start"], *edges["end"]}
+    nodes = {node for pair in links for node in pair}
     wide = {node.position for node in nodes if node.kind != "embedding"}
     positions = {node.position for node in nodes}
-    if len(words := _words(rows)) <= MOST_WORDS:
+    if len(words := words_of(rows)) <= MOST_WORDS:
         positions |= set(words)
     widths = pd.Series({at: BOX_WIDTH if at in wide else WORD_WIDTH for at in sorted(positions)})
     depths = sorted({-1, *(node.depth for node in nodes)})
@@ -105,50 +81,49 @@ def _layout(rows: pd.DataFrame, edges: pd.DataFrame) -> tuple[dict[int, float], 
 
 
 def _graph(strip: SubFigure, rows: pd.DataFrame) -> None:
-    axes, edges = strip.subplots(), strongest(edges_of(rows))
-    x, y = _layout(rows, edges)
-    places = {node: (x[node.position], y[node.depth]) for node in (*edges["start"], *edges["end"])}
-    flows = edges.groupby(["start", "end"])["flow"].sum()
-    for (start, end), flow in flows.items():
-        _link(axes, places[start], places[end], flow / flows.abs().max())
+    axes, edges = strip.subplots(), edges_of(rows)
+    links = strongest(edges)
+    x, y = _layout(rows, links)
+    places = {node: (x[node.position], y[node.depth]) for pair in links for node in pair}
+    for (start, end), value in links.items():
+        _link(axes, places[start], places[end], value / max(map(abs, links.values())))
     for node, place in places.items():
-        if node.kind != "embedding":
-            _box(axes, place, _name(node, edges), *LOOKS[node.kind][:2])
-    words = _words(rows)
+        if node.kind in ("unit", "head"):
+            _components(axes, place, members(node, edges), *LOOKS[node.kind][:2])
+
+    words, used = words_of(rows), {node.position for node in places}
     for position, middle in x.items():
-        fill, line, _ = (
-            LOOKS["embedding"]
-            if any(n.position == position for n in places)
-            else ("white", "white", "")
-        )
+        fill, line = LOOKS["embedding"][:2] if position in used else ("white", "white")
         axes.vlines(middle, 0, max(y.values()), color="0.93", linewidth=0.8, zorder=0)
         _box(axes, (middle, 0), wording.token(words.get(position, "?")), fill, line, size=9)
-
     top = max(places, key=lambda node: node.depth)
-    answer = places[top][0], places[top][1] + 1.3 * ROW_HEIGHT
+    answer = places[top][0], places[top][1] + (0.3 if top.kind == "answer" else 1.3) * ROW_HEIGHT
     _link(axes, places[top], answer, 1)
     _box(axes, answer, wording.only_target(rows) or "answer", "0.2", "0.2", size=11, color="white")
+
     for fill, line, label in LOOKS.values():
         axes.fill_between([], [], facecolor=fill, edgecolor=line, label=label)
-    if (flows < 0).any():
+    if min(links.values()) < 0:
         axes.plot([], [], color=shared.LOWERS, linestyle="--", label="holds them back")
-    layers = {height: f"{depth:.1f}"[:-2] for depth, height in y.items() if depth >= 0}
+    inner = {node for node in places if node.kind in ("unit", "head")}
+    layers = {y[node.depth]: str(node.layer) for node in inner}
     axes.set_yticks(list(layers), list(layers.values()))
     axes.set(xlim=(0, max(x.values()) + BOX_WIDTH / 2), ylim=(-0.25, answer[1] + 0.25))
     axes.set(xticks=[], ylabel="layer")
     bare(axes)
 
 
-def _name(node: Node, edges: pd.DataFrame) -> str:
-    """A node's largest members, and for units what the largest of them reads."""
-    own = edges[edges["start"] == node].sort_values("flow", key=abs, ascending=False)
-    if own.empty:
-        return "critical units"
-    members = [f"{index:.0f}" for index in own["source"].unique()[:2]]
-    plural = "s" * (len(members) > 1)
-    if node.kind == "head":
-        return f"head{plural} " + ", ".join(f"{node.layer}.{index}" for index in members)
-    return f"unit{plural} {', '.join(members)}\n{wording.tokens(own['tokens'].iloc[0][:3])}"
+def _components(
+    axes: Axes, at: tuple[float, float], rows: pd.DataFrame, fill: str, line: str
+) -> None:
+    """A node's largest member, and for units what it reads. In an SVG it links to its name."""
+    if rows.empty:
+        _box(axes, at, "critical units", fill, line)
+        return
+    first = rows.iloc[0].to_dict()
+    text = wording.component(first) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+    reads = f"\n{wording.tokens(first['tokens'][:3])}" * (first["kind"] == "unit")
+    _box(axes, at, text + reads, fill, line, url=f"#{wording.component(first)}")
 
 
 def _box(

@@ -1,0 +1,144 @@
+"""What fine-tuning changed: each part's contribution in two models, and swapping it across."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from twinlens.errors import TwinlensError
+from twinlens.ffn.units import Directions, Units, contributions, critical_count, ffn_states
+from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.model import Answers, LanguageModel, Options, Request, language_model
+from twinlens.lm.passes import Batch, Record, next_token_logits, record
+from twinlens.lm.prompts import queries_of
+from twinlens.lm.query import Query, Target, settled_targets
+from twinlens.lm.rows import finished, joined, position_rows
+from twinlens.models.inspection import model_name
+from twinlens.models.model import ModelSource
+
+CONTRIBUTIONS = {"attention": "attention_contribution", "ffn": "contribution"}
+
+
+def compare(
+    model: ModelSource,
+    other: ModelSource,
+    prompts: Any,
+    targets: Answers = None,
+    contrast: Answers = None,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Say where two models of one shape differ, on the same tokens and the same targets.
+
+    Args:
+        model: A decoder-only model, such as a base model. It may borrow the other's chat template.
+        other: Its sibling, such as a fine-tune.
+        prompts: As in `ffn_lens`.
+        targets: As in `ffn_lens`. By default, the other model's own next token.
+        contrast: As in `ffn_lens`.
+
+    Returns:
+        A row for each prompt, layer and `kind` (attention or ffn): contribution,
+        other_contribution, the share of critical units in common, and `kl_closed`: the share of
+        `kl`, the divergence from `other`, that goes when `model` is given that one part of it.
+    """
+    request = Request.checked(prompts, targets, contrast, options)
+    with (
+        language_model(model, **request.loading) as ours,
+        language_model(other, **request.loading) as theirs,
+    ):
+        _refuse_unless_siblings(ours, theirs)
+
+        def look(queries: list[Query]) -> pd.DataFrame:
+            return _rows(ours, theirs, queries)
+
+        queries = queries_of(request, _with_chat_template(theirs, ours))
+        table = joined(theirs.run(queries, look, "Comparing"))
+        table["other_model"] = theirs.anatomy.model.name_or_path or "other"
+        return finished(table, "compare", request, ours.anatomy.model, {})
+
+
+def _refuse_unless_siblings(ours: LanguageModel, theirs: LanguageModel) -> None:
+    networks = ours.anatomy.model, theirs.anatomy.model
+    names = " and ".join(map(model_name, networks))
+    if ours.anatomy.has_encoder or theirs.anatomy.has_encoder:
+        raise TwinlensError(f"compare reads decoder-only models, and was given {names}.")
+
+    def shape(anatomy: Anatomy) -> list[Any]:
+        layers = [(type(own.block), own.head_count, own.ffn.units) for own in anatomy.layers]
+        return [anatomy.width, anatomy.unembedding.vocabulary, *layers]
+
+    if shape(ours.anatomy) != shape(theirs.anatomy):
+        raise TwinlensError(f"{names} differ in shape, so their parts cannot be swapped.")
+    if ours.tokenizer.get_vocab() != theirs.tokenizer.get_vocab():
+        raise TwinlensError(f"{names} have different tokenizers, so their tokens do not match.")
+    if (networks[0].device, networks[0].dtype) != (networks[1].device, networks[1].dtype):
+        raise TwinlensError(f"{names} differ in device or precision. Give `device` and `dtype`.")
+
+
+def _with_chat_template(lm: LanguageModel, lender: LanguageModel) -> LanguageModel:
+    if lm.tokenizer.chat_template:
+        return lm
+    tokenizer = copy.copy(lm.tokenizer)
+    tokenizer.chat_template = lender.tokenizer.chat_template
+    return replace(lm, model=replace(lm.model, tokenizer=tokenizer))
+
+
+def _rows(ours: LanguageModel, theirs: LanguageModel, queries: list[Query]) -> pd.DataFrame:
+    their_record = record(Batch(theirs.anatomy, queries), queries)
+    their_logits = next_token_logits(theirs.anatomy, their_record)
+    targets = settled_targets(queries, their_logits)
+    wanted = theirs.anatomy.unembedding.capped(their_logits).double().log_softmax(1).cpu()
+
+    def divergence() -> Tensor:
+        seen = record(Batch(ours.anatomy, queries), queries, [{} for _ in ours.anatomy.layers])
+        logits = ours.anatomy.unembedding.capped(next_token_logits(ours.anatomy, seen))
+        return (wanted.exp() * (wanted - logits.double().log_softmax(1).cpu())).sum(1)
+
+    added, units = _explained(ours.anatomy, record(Batch(ours.anatomy, queries), queries), targets)
+    other_added, other_units = _explained(theirs.anatomy, their_record, targets)
+    gap, parts = divergence(), []
+    positions = position_rows(queries, targets, their_logits, theirs.spell).assign(kl=gap)
+    for layer, own in enumerate(ours.anatomy.layers):
+        for kind, column in CONTRIBUTIONS.items():
+            with _swapped(ours.anatomy.model, theirs.anatomy.model, own.paths[kind]):
+                left = divergence()
+            shared = _shared(units[layer], other_units[layer]) if kind == "ffn" else np.nan
+            columns = {"layer": layer, "kind": kind, "contribution": added[column][:, layer]}
+            columns |= {"other_contribution": other_added[column][:, layer], "shared_units": shared}
+            columns |= {"kl_closed": (1 - left / gap).where(gap > 1e-9, torch.nan)}
+            parts.append(positions[["item"]].assign(**columns).join(positions.drop(columns="item")))
+    return pd.concat(parts)
+
+
+def _explained(
+    anatomy: Anatomy, seen: Record, targets: list[Target]
+) -> tuple[dict[str, Tensor], list[Units]]:
+    """The FFN Lens's centred contributions, and its critical units."""
+    logits = next_token_logits(anatomy, seen)
+    directions = Directions.towards(anatomy.unembedding, seen.final, targets, logits)
+    direction, k = directions.along(centre=True), critical_count(anatomy, None)
+    units = [state.critical_units(direction, k) for state in ffn_states(anatomy, seen)]
+    return contributions(anatomy, seen, directions, centre=True), units
+
+
+def _shared(ours: Units, theirs: Units) -> Tensor:
+    matches = ours.numbers.cpu()[:, :, None] == theirs.numbers.cpu()[:, None]
+    return matches.any(2).float().mean(1)
+
+
+@contextmanager
+def _swapped(network: nn.Module, lender: nn.Module, paths: list[str]) -> Iterator[None]:
+    own = {path: network.get_submodule(path) for path in paths}
+    try:
+        for path in paths:
+            network.set_submodule(path, lender.get_submodule(path))
+        yield
+    finally:
+        for path, module in own.items():
+            network.set_submodule(path, module)
