@@ -3,8 +3,14 @@
 import inspect
 import re
 
+import pytest
+import tiny
 import torch
 import transformers as tf
+from ffn_cases import PROMPTS
+
+import twinlens
+from twinlens.models.model import Model
 
 # The first pattern that a setting's whole name matches gives its size.
 SIZES = {
@@ -40,10 +46,24 @@ SETTINGS = {
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_multiple_of": 8},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "llama4_text": {"interleave_moe_layer_step": 2},
+    "kimi_linear": {"layer_types": ["linear_attention", "full_attention"] * 2},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "bamba": {"attn_layer_indices": [1]},
     **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"), MROPE),
 }
+NEEDED = {(kind, "head_dim") for kind in ("ministral", "hunyuan_v1_dense", "hunyuan_v1_moe")}
+NEEDED |= {("nemotron", "num_key_value_heads")}
+NEW = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "gemma4_text", "llama4_text", "deepseek_v3", "glm4"]
+NEW += [
+    "glm4_moe",
+    "lfm2",
+    "ministral",
+    "mistral3",
+    "qwen2_5_vl",
+    "qwen3_vl",
+    "qwen2_audio",
+    "voxtral",
+]
 LARGEST = 20e6  # parameters
 
 
@@ -57,7 +77,8 @@ def shrunk(default):
             continue
         size = next((size for pattern, size in SIZES.items() if re.fullmatch(pattern, name)), None)
         given = accepted[name].default
-        if size is not None and (type(given) is int or (given is None and "expert" in name)):
+        is_needed = "expert" in name or (default.model_type, name) in NEEDED
+        if size is not None and (type(given) is int or (given is None and is_needed)):
             settings[name] = size
     heads = [settings.get(name) for name in ("kv_lora_rank", "num_key_value_heads")]
     if all(heads):  # latent attention has a key for each head
@@ -82,5 +103,84 @@ def build(model_type, auto_class):
         elif "bias" in name:
             values.normal_(std=0.1)
         else:
-            values.copy_(values * (0.6 + 0.8 * torch.rand(values.shape)) + 0.1 * torch.rand(1))
+            values.copy_(values * (0.6 + 0.8 * torch.rand(values.shape)) + 0.1 * torch.rand(()))
     return network
+
+
+def with_tokenizer(network):
+    """Its end token is the tokenizer's alone, so that no other cuts a text short."""
+    network.generation_config = tf.GenerationConfig(
+        eos_token_id=2, pad_token_id=0, decoder_start_token_id=1
+    )
+    return network, tiny.byte_tokenizer(
+        "$A </s>" if network.config.is_encoder_decoder else "<s> $A"
+    )
+
+
+def build_causal(model_type):
+    """Of a model that also sees or hears, the whole, as its checkpoints are."""
+    config = type(tf.AutoConfig.for_model(model_type))
+    kinds = tf.AutoModelForCausalLM, tf.AutoModelForImageTextToText, tf.AutoModelForSeq2SeqLM
+    loader = next(kind for kind in kinds if config in kind._model_mapping)
+    return with_tokenizer(build(model_type, loader))
+
+
+@torch.no_grad()
+def assert_calls_match_the_model(pair):
+    """Against the model as its user would call it: each prompt alone, and with plain hooks."""
+    network, tokenizer = pair
+    model, ids = Model(*pair), tokenizer(PROMPTS)["input_ids"]
+
+    def own(row):
+        return network(input_ids=torch.tensor([row]), use_cache=False).logits[0, -1].log_softmax(0)
+
+    top = twinlens.logit_lens(model, PROMPTS, targets=40).groupby("item").last()
+    expected = [own(row)[40].exp().item() for row in ids]
+    assert top["probability"].tolist() == pytest.approx(expected, rel=2e-3)
+
+    for row, text in zip(
+        ids, twinlens.generate(model, PROMPTS, max_new_tokens=3)["output"], strict=True
+    ):
+        written = []
+        while len(written) < 3 and written[-1:] != [2]:
+            written.append(own(row + written).argmax().item())
+        whole = tokenizer.decode([n for n in row + written if n < len(tokenizer)], True)
+        assert whole.endswith(text) and len(whole) - len(text) == len(tokenizer.decode(row, True))
+
+    lens = twinlens.ffn_lens(model, PROMPTS[1], targets=40, contrast=77, k=3)
+    assert len(lens) > 1 and lens["contribution"].abs().min() > 0
+    harm = twinlens.ablate(model, PROMPTS[1], lens.tail(1)).iloc[0]
+    assert harm["lead_before"] == pytest.approx(
+        (own(ids[1])[40] - own(ids[1])[77]).item(), abs=2e-3
+    )
+    assert harm["lead_after"] != harm["lead_before"]
+
+    patched = twinlens.patch(model, "one: a", 40, versus="one: b").set_index(["layer", "position"])
+    lists = [module for module in network.modules() if isinstance(module, torch.nn.ModuleList)]
+    second = tokenizer("one: b")["input_ids"]
+    last = patched.index[-1][0]
+    blocks = [
+        module for module in lists if len(module) == last + 1 and is_run(module[last], own, second)
+    ]
+    given = []
+
+    def swap(_, args, kwargs):
+        given.append((args[0] if args else kwargs["hidden_states"]).clone())
+        return (
+            ((given[0], *args[1:]), kwargs)
+            if args
+            else (args, kwargs | {"hidden_states": given[0]})
+        )
+
+    before = own(ids[0])[40]
+    with blocks[0][last].register_forward_pre_hook(swap, with_kwargs=True):
+        own(second)
+        fall = (before - own(ids[0])[40]).item()
+    assert patched["effect"].iloc[-1] == pytest.approx(fall, abs=2e-3)
+
+
+def is_run(module, run, *arguments):
+    calls = []
+    with module.register_forward_hook(lambda *_: calls.append(1)):
+        run(*arguments)
+    return bool(calls)

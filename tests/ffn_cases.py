@@ -15,7 +15,8 @@ CLOSE = ("contribution", "centred_contribution", "unit_contributions", "scores",
 
 def assert_rows_equal(found, expected, tolerance=2e-3):
     expected = pd.DataFrame(expected)
-    assert len(found) == len(expected)
+    assert len(found) == len(expected) > 0
+    assert set(expected) & {*EXACT, *CLOSE} - set(found) <= {"experts"}  # which a dense FFN lacks
     for column in set(EXACT) & set(found) & set(expected):
         assert found[column].tolist() == expected[column].tolist(), column
     for column in set(CLOSE) & set(found) & set(expected):
@@ -33,5 +34,5 @@ def assert_matches_plain(pair, prompts, plain_model=None, **options):
     for item, prompt in enumerate(prompts):
         seen = plain_ffn.Pass(plain_model or model, tokenizer(prompt)["input_ids"])
         for name, table in tables.items():
-            expected = plain_ffn.ffn_lens(seen, 4, reading=name, centre=name != "span")
+            expected = plain_ffn.ffn_lens(seen, 4, reading=name, centre=True)
             assert_rows_equal(table[table["item"] == item], expected)

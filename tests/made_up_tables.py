@@ -8,7 +8,7 @@ PROMPT = "The Eiffel Tower is in"
 WORDS = [" Paris", " France", "\n", "$x$", " tower"]
 
 
-def _described(rows, kind, **columns):
+def _described(rows, kind, /, **columns):
     table = pd.DataFrame(rows).assign(**columns)
     items = table["item"].max() + 1 if "item" in table else 0
     inputs = [PROMPT, *(f"Prompt number {item}" for item in range(1, items))]
@@ -91,7 +91,42 @@ def chain():
         {"item": 0, **dict(zip(names, edge, strict=True)), "target": 7, "target_text": " Paris"}
         for edge in edges
     ]
-    return _described(rows, "ffn_chain")
+    return _described(rows, "ffn_chain", value=lambda own: own["share"] / own["step"])
+
+
+def patched():
+    rows = [place | {"effect": place["layer"] / 2} for place in _places(1, 3)]
+    return _described(rows, "patch", kind="residual", stack="decoder", gap=1.5, blanked="Eiffel")
+
+
+def _components(**columns):
+    rows = [{"kind": "head", "layer": 9, "index": 8}, {"kind": "unit", "layer": 2, "index": 41}]
+    audits = {"closed": 0.9, "closed_direct": 0.5, "closed_random": 0.01}
+    return [row | {"effect": 0.75, "direct": 0.25} | audits | columns for row in rows]
+
+
+def traced():
+    word = {"item": 0, "kind": "word", "token": "Eiffel", "effect": 3.0, "measured": 3.0}
+    return _described([word, *_components(item=0, measured=0.5, tokens=WORDS)], "trace")
+
+
+def steered():
+    row = {"item": 0, "output_before": " Paris", "output": " $Rome$", "truncated": False}
+    return _described([row], "generate")
+
+
+def meanings():
+    examples = [{"item": 0, "tokens": ["born", " in"], "activations": [0.0, -3.5]}]
+    row = {"layer": 2, "unit": 41, "reads": WORDS, "writes": WORDS[:1], "examples": examples}
+    return _described([row], "describe_units")
+
+
+def compared():
+    numbers = {"contribution": 1.0, "other_contribution": 2.0, "kl_closed": 0.15}
+    rows = [
+        place | numbers | {"kind": kind} for place in _places(2, 0) for kind in ("attention", "ffn")
+    ]
+    return _described(rows, "compare", other_model="tuned")
 
 
 def scores():
@@ -137,5 +172,14 @@ EVERY_KIND = {
     "ablation": lambda: ablation(2),
     "many ablations": lambda: ablation(13),
     "chain": chain,
+    "patch": patched,
+    "trace": traced,
+    "pooled": lambda: _described(_components(low=0.5, high=1.0, count=8), "pooled_trace"),
+    "ranked": lambda: _described(
+        [{"layer": 2, "unit": 41, "effect": 1, "share": 0.5}], "rank_units"
+    ),
+    "steered": steered,
+    "meanings": meanings,
+    "compared": compared,
     "scores": scores,
 }

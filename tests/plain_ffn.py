@@ -237,7 +237,7 @@ class Pass:
         return presence**power * (self.token_directions @ layer.gradient(units, direction))
 
 
-def ffn_lens(seen, k, keys="gate", target=None, reading="span", centre=False, contrast=None):
+def ffn_lens(seen, k, keys="gate", target=None, reading="weighted", centre=True, contrast=None):
     target = int(seen.logits.argmax()) if target is None else target
     direction = seen.direction(target, centre, contrast)
     for layer in seen.layers:

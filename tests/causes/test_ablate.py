@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import plain_causes
 import plain_ffn
 import pytest
 import tiny
@@ -19,7 +20,8 @@ def assert_ablated_as_plain(row, model, ids, rows, states=None):
         logits = plain_ffn.ablated_logits(model, ids, units, states)
         target = row["target"]
         probability = logits.softmax(0)[target].item()
-        assert row[f"logit_{when}"] == pytest.approx(logits[target].item(), abs=2e-3)
+        centred = (logits[target] - logits.mean()).item()
+        assert row[f"logit_{when}"] == pytest.approx(centred, abs=2e-3)
         assert row[f"probability_{when}"] == pytest.approx(probability, rel=5e-3)
         assert row[f"rank_{when}"] == 1 + (logits > logits[target]).sum()
     assert row["prediction"] == logits.argmax()
@@ -54,11 +56,82 @@ def test_a_saved_contrast_is_ablated_where_the_answers_differ(tmp_path):
     model, tokenizer = pair = tiny.decoder("llama")
     save_table(ffn_lens(pair, "in", targets=" New York", contrast=" New Delhi"), tmp_path / "t.csv")
     table = read_table(tmp_path / "t.csv")
-    [row] = ablate(pair, "in", table).to_dict("records")
+    table = table[table["answer_token"] == 0]
+    row = ablate(pair, "in", table).to_dict("records")[0]
     ids = tokenizer("in New ")["input_ids"]
     assert_ablated_as_plain(row, model, ids, table)
-    contrast = plain_ffn.logits_of(model, ids)[-1, tokenizer("D")["input_ids"][1]]
-    assert row["contrast_logit_before"] == pytest.approx(contrast.item(), abs=1e-3)
+    york, delhi = plain_ffn.logits_of(model, ids)[-1, tokenizer("YD")["input_ids"][1:]]
+    assert row["lead_before"] == pytest.approx((york - delhi).item(), abs=1e-3)
+
+
+def test_on_another_prompt_it_is_that_prompt_with_the_answers_shared_start():
+    model, tokenizer = pair = tiny.decoder("llama")
+    table = ffn_lens(pair, "to", targets=" New York", contrast=" New Delhi").query(
+        "answer_token == 0"
+    )
+    row = ablate(pair, "from", table).to_dict("records")[0]
+    assert_ablated_as_plain(
+        row, model, tokenizer("from New ")["input_ids"], table.assign(position=-1)
+    )
+
+
+def test_units_that_were_read_at_a_word_follow_it_to_another_prompt():
+    model, tokenizer = pair = tiny.decoder("llama")
+    table = ffn_lens(pair, "a X b", positions="X", targets=40)
+    row = ablate(pair, "the X is", table, targets=40).to_dict("records")[0]
+    assert_ablated_as_plain(
+        row, model, tokenizer("the X is")["input_ids"], table.assign(position=5)
+    )
+    with pytest.raises(TwinlensError, match="read at the token 'X'"):
+        ablate(pair, "the Y is", table, targets=40)
+
+
+def test_a_mix_up_is_refused_unless_targets_say_that_it_is_meant():
+    pair, other = tiny.decoder("llama"), tiny.decoder("llama")
+    other[0].model.layers[0].mlp.up_proj.weight.data *= 1.1
+    table = ffn_lens(pair, PROMPTS[:2])
+    for model, prompts, fault in (
+        (other, PROMPTS[:2], "other weights"),
+        (pair, PROMPTS[1::-1], "order"),
+    ):
+        with pytest.raises(TwinlensError, match=fault):
+            ablate(model, prompts, table)
+        assert len(ablate(model, prompts, table, targets=40)) == 2
+
+
+def test_a_csv_that_pandas_read_and_joined_tables_are_what_they_were(tmp_path):
+    pair = tiny.decoder("mixtral")
+    table = ffn_lens(pair, PROMPTS[:2], k=3)
+    expected = ablate(pair, PROMPTS[:2], table)
+    save_table(table, tmp_path / "t.csv")
+    joined = pd.concat([ffn_lens(pair, prompt, k=3) for prompt in PROMPTS[:2]])
+    for rows in (pd.read_csv(tmp_path / "t.csv"), joined):
+        pd.testing.assert_frame_equal(ablate(pair, PROMPTS[:2], rows), expected)
+
+
+def test_heads_the_matched_control_and_the_damage_equal_plain_hooks():
+    model, tokenizer = pair = tiny.decoder("llama")
+    ids, other = tokenizer(["abc", "xyz"])["input_ids"]
+    rows = pd.DataFrame({"kind": ["head", "unit"], "layer": [0, 1], "index": [2, 7]})
+    row = ablate(pair, "abc", rows, targets=40, others="xyz").iloc[0]
+
+    def zeroed(ids, head=2, unit=7):
+        with plain_causes.changed(model, {("head", 0, head): 0, ("unit", 1, unit): 0}):
+            return plain_ffn.logits_of(model, ids)[-1].log_softmax(0)
+
+    assert row["probability_after"] == pytest.approx(zeroed(ids)[40].exp().item(), rel=1e-3)
+    before = plain_ffn.logits_of(model, other)[-1].log_softmax(0)
+    assert row["others_kl"] == pytest.approx(
+        (before.exp() @ (before - zeroed(other))).item(), rel=1e-2
+    )
+
+    seen = plain_causes.activations(model, ids)
+    sizes = seen["head", 0].norm(dim=-1).mean(0), seen["unit", 1][..., 0].mean(0)
+    nearest = [
+        (own - own[at]).abs().argsort()[1].item() for own, at in zip(sizes, (2, 7), strict=True)
+    ]
+    matched = zeroed(ids, *nearest)[40].exp().item()
+    assert row["matched_probability_after"] == pytest.approx(matched, rel=1e-3)
 
 
 def test_units_at_an_earlier_token_are_measured_on_the_final_answer():
@@ -74,15 +147,15 @@ def test_units_at_an_earlier_token_are_measured_on_the_final_answer():
     ("change", "message"),
     [
         (lambda rows: rows.iloc[:0], "no rows"),
-        (lambda rows: rows.drop(columns="units"), "needs the column 'units'"),
-        (lambda rows: rows.assign(item=1), "item 1, and there are 1 prompts"),
+        (lambda rows: rows.drop(columns="units"), "needs the column 'layer', and 'units'"),
+        (lambda rows: rows.assign(item=1, input="b"), "item 1, and there are 1 prompts"),
         (lambda rows: rows.assign(layer=3), "layer 3; this model has 3"),
         (lambda rows: rows.assign(layer=-1), "'layer' of units must hold whole numbers"),
         (lambda rows: rows.assign(units=48), "no unit 48"),
         (lambda rows: rows.assign(position=9), "position 9"),
         (lambda rows: rows.assign(target=[1, 2, 3]), "several targets"),
         (lambda rows: rows.assign(model=list("abc")), "several models"),
-        (lambda rows: [1, 2], "rows of a lens table"),
+        (lambda rows: [1, 2, 3], "rows of a lens table"),
     ],
 )
 def test_rows_that_do_not_fit_are_named(change, message):

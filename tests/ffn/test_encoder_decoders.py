@@ -6,7 +6,10 @@ import tiny
 import torch
 from ffn_cases import assert_rows_equal
 
-from twinlens import ablate, decoder_lens, ffn_lens, logit_lens
+from twinlens import TwinlensError, ablate, decoder_lens, ffn_lens, logit_lens
+from twinlens.decoder.contexts import read_contexts
+from twinlens.models.model import Model
+from twinlens.tables.inputs import as_inputs
 
 
 def plain_states(model, layer, **inputs):
@@ -21,15 +24,15 @@ def plain_states(model, layer, **inputs):
 
 
 def assert_explains_the_output(pair, given, inputs, layer):
-    model, tokenizer = pair[0], getattr(pair[1], "tokenizer", pair[1])
+    model = pair[0]
     options = {"encoder_layer": layer, "max_new_tokens": 3, "positions": "all"}
-    span = ffn_lens(pair, given, k=4, **options)
+    span = ffn_lens(pair, given, k=4, reading="span", centre=False, **options)
     erasure = ffn_lens(pair, given, k=4, reading="erasure", **options)
     logits = logit_lens(pair, given, **options)
     states, ids = plain_states(model, layer, **inputs), span.loc[0, "input_ids"]
     for position, rows in span.groupby("position"):
         seen, target = plain_ffn.Pass(model, ids, position, states), rows["target"].iloc[0]
-        assert_rows_equal(rows, plain_ffn.ffn_lens(seen, 4, target=target))
+        assert_rows_equal(rows, plain_ffn.ffn_lens(seen, 4, "gate", target, "span", False))
         expected = plain_ffn.ffn_lens(seen, 4, target=target, reading="erasure", centre=True)
         assert_rows_equal(erasure.loc[rows.index], expected)
         assert_rows_equal(logits.loc[rows.index], plain_ffn.logit_lens(seen, target))
@@ -39,14 +42,16 @@ def assert_explains_the_output(pair, given, inputs, layer):
             cross = (write @ seen.direction(target)).item()
             assert row.cross_attention_contribution == pytest.approx(cross, abs=2e-3)
 
+    loaded = Model(*pair)
+    [context] = read_contexts(loaded, as_inputs([given]), encoder_layer=layer, max_new_tokens=3)
+    assert span.query("layer == 0")["target"].tolist() == context.generated != []
     outputs = decoder_lens(pair, given, max_new_tokens=3)["output"]
-    written = [token for token in span.query("layer == 0")["target"] if token < len(tokenizer)]
-    expected = outputs.iloc[-1 if layer is None else layer].strip()
-    assert tokenizer.decode(written, skip_special_tokens=True).strip().startswith(expected)
+    assert context.output == outputs.iloc[-1 if layer is None else layer]
 
     harm = ablate(pair, given, span.iloc[-1:]).iloc[0]
     ablated = [(span["layer"].max(), -1, -1, unit) for unit in span["units"].iloc[-1]]
-    after = plain_ffn.ablated_logits(model, ids, ablated, states)[span["target"].iloc[-1]]
+    logits = plain_ffn.ablated_logits(model, ids, ablated, states)
+    after = (logits - logits.mean())[span["target"].iloc[-1]]
     assert harm["logit_after"] == pytest.approx(after.item(), abs=2e-3)
 
 
@@ -62,6 +67,20 @@ def test_speech():
     pair, clip = tiny.whisper(), tiny.tone(1)
     inputs = pair[1](clip, sampling_rate=16_000, return_tensors="pt")
     assert_explains_the_output(pair, clip, inputs, 1)
+
+
+def test_a_row_alone_says_which_encoder_layer_it_is_about():
+    pair = tiny.encoder_decoder("t5/flan")
+    rows = ffn_lens(pair, "abc", encoder_layer=1).tail(1)
+    expected = ablate(pair, "abc", rows.drop(columns="encoder_layer"), encoder_layer=1)
+    assert ablate(pair, "abc", rows.iloc[0])["logit_after"].equals(expected["logit_after"])
+    on_top = ablate(pair, "abc", rows.drop(columns="encoder_layer"))
+    assert not on_top["logit_after"].equals(expected["logit_after"])
+
+
+def test_a_word_of_the_input_is_not_looked_for_in_the_output():
+    with pytest.raises(TwinlensError, match="'cat' is in the input"):
+        ffn_lens(tiny.encoder_decoder("t5/flan"), "a cat", positions="cat")
 
 
 def test_by_default_the_first_output_token_is_explained():

@@ -7,15 +7,10 @@ import pytest
 import tiny
 import torch
 from ffn_cases import PROMPTS, assert_matches_plain, assert_rows_equal
-from twinlens.lm.families import FAMILIES
 
-from twinlens import TwinlensError, TwinlensWarning, ffn_lens, load, logit_lens
+from twinlens import TwinlensError, TwinlensWarning, ablate, ffn_lens, load, logit_lens
 from twinlens.ffn.readings import orthonormal_basis, subspace_similarity
-
-
-def test_every_family_has_a_test_model():
-    tested = {name.split("/")[0] for name in (*tiny.DECODERS, *tiny.PRE_NORM_ENCODER_DECODERS)}
-    assert tested | {"whisper"} == FAMILIES.keys()
+from twinlens.ffn.staging import Staging
 
 
 @pytest.mark.parametrize("name", tiny.DECODERS)
@@ -42,11 +37,28 @@ def test_positions_a_contrast_and_the_logit_lens_match_the_plain_lens(name):
 
 @pytest.mark.parametrize("keys", ["up", "both", "raw"])
 @pytest.mark.parametrize("name", ["llama", "phi3", "gpt2", "gpt_oss", "qwen2_moe"])
-def test_other_keys_and_centring(name, keys):
+def test_the_papers_reading_under_other_keys(name, keys):
     model, tokenizer = pair = tiny.decoder(name)
-    table = ffn_lens(pair, PROMPTS[1], k=4, keys=keys, targets=40, centre=True)
+    table = ffn_lens(pair, PROMPTS[1], k=4, keys=keys, targets=40, reading="span", centre=False)
     seen = plain_ffn.Pass(model, tokenizer(PROMPTS[1])["input_ids"])
-    assert_rows_equal(table, plain_ffn.ffn_lens(seen, 4, keys, target=40, centre=True))
+    assert_rows_equal(table, plain_ffn.ffn_lens(seen, 4, keys, 40, "span", centre=False))
+
+
+def test_units_can_be_picked_as_equation_4_is_written():
+    model, tokenizer = pair = tiny.decoder("llama")
+    options = {"k": 8, "targets": 40, "reading": "span", "centre": False}
+    literal = ffn_lens(pair, PROMPTS[1], direction="raw", **options)["units"].tolist()
+    seen = plain_ffn.Pass(model, tokenizer(PROMPTS[1])["input_ids"])
+    expected = [layer.critical(seen.head.weight[40], 8)[0] for layer in seen.layers]
+    assert literal == [[unit for _, unit in own] for own in expected]
+    assert literal != ffn_lens(pair, PROMPTS[1], **options)["units"].tolist()
+
+
+def test_heads_sum_to_their_attention():
+    table = ffn_lens(tiny.decoder("llama"), PROMPTS)
+    assert set(table["head_contributions"].map(len)) == {4}
+    sums = table["head_contributions"].map(sum).tolist()
+    assert sums == pytest.approx(table["attention_contribution"].tolist(), abs=1e-4)
 
 
 def test_the_logit_lens_ends_on_the_models_own_prediction():
@@ -62,38 +74,33 @@ def test_the_logit_lens_ends_on_the_models_own_prediction():
 def test_columns_default_k_and_description():
     table = ffn_lens(tiny.decoder("llama", hidden_size=256), "a")
     released = ["item", "layer", "target", "contribution", "units", "token_ids", "tokens"]
-    added = ["scores", "unit_contributions", "centred_contribution", "attention_contribution"]
-    assert list(table) == [*released, *added, "target_text"]
+    assert list(table)[: len(released)] == released
     assert table["layer"].tolist() == [0, 1, 2]
     assert [len(table.loc[0, name]) for name in ("units", "tokens")] == [2, 5]
     settings = table.attrs["settings"]
-    assert [settings[name] for name in ("k", "reading", "centre")] == [2, "span", False]
+    assert [settings[name] for name in ("k", "reading", "centre")] == [2, "weighted", True]
     assert table.attrs["inputs"] == ["a"]
 
 
-def test_a_shift_of_all_logits_is_warned_of_and_centring_takes_it_out(recwarn):
-    model, tokenizer = tiny.decoder("llama")
-    before = ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True)
-    model.lm_head.weight.data += 3 * torch.linspace(-1, 1, 32)  # the same for every token
-    assert_rows_equal(
-        ffn_lens((model, tokenizer), PROMPTS, k=4, centre=True), before[["units", "contribution"]]
-    )
-    ffn_lens((model, tokenizer), PROMPTS, centre=False)
-    assert not [w for w in recwarn if w.category is TwinlensWarning]
-    with pytest.warns(TwinlensWarning, match="shift of all logits"):
-        shifted = ffn_lens((model, tokenizer), PROMPTS)
-    assert shifted["centred_contribution"].tolist() == pytest.approx(
-        before["contribution"].tolist(), abs=1e-3
-    )
+def test_a_shift_of_all_logits_changes_nothing_by_default():
+    pair = tiny.decoder("llama")
+
+    def numbers():
+        table = ffn_lens(pair, PROMPTS, k=4)
+        harm = ablate(pair, PROMPTS, table).filter(like="logit").to_numpy().ravel()
+        return [*table["contribution"], *table["attention_contribution"], *harm]
+
+    before, plain = numbers(), ffn_lens(pair, PROMPTS, centre=False)["contribution"]
+    pair[0].lm_head.weight.data += 3 * torch.linspace(-1, 1, 32)  # the same for every token
+    assert numbers() == pytest.approx(before, abs=1e-3)
+    assert (ffn_lens(pair, PROMPTS, centre=False)["contribution"] - plain).abs().max() > 1
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"keys": "up", "reading": "erasure"}, "keys has no effect"),
         ({"encoder_layer": 1}, "encoder_layer: no effect"),
         ({"min_votes": 2}, "no effect without source_words"),
-        ({"targets": " New"}, "Only the first token .* ' ' of ' New'"),
     ],
 )
 def test_what_has_no_effect_is_named(options, message):
@@ -130,17 +137,17 @@ def test_a_loaded_pair_is_left_as_found():
 def test_a_folder_gives_what_its_pair_gives(tmp_path):
     pair = tiny.decoder("gemma3")
     folder, expected = tiny.save(pair, tmp_path), ffn_lens(pair, PROMPTS)
-    pd.testing.assert_frame_equal(ffn_lens(folder, PROMPTS), expected)
-    pd.testing.assert_frame_equal(ffn_lens(load(folder), PROMPTS), expected)
+    for model in (folder, load(folder)):
+        pd.testing.assert_frame_equal(ffn_lens(model, PROMPTS), expected.assign(model=folder))
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (tiny.bert, "architecture is 'bert'"),
-        (lambda: tiny.decoder("bloom", slow_but_exact=True, pretraining_tp=2), "slow_but_exact="),
-        (lambda: tiny.decoder("opt", do_layer_norm_before=False), "not built like the rest"),
-        (lambda: tiny.encoder_decoder("bart"), "use the DecoderLens"),
+        (tiny.bert, r"\(bert\) fails"),
+        (lambda: tiny.decoder("bloom", slow_but_exact=True, pretraining_tp=2), "BloomBlock"),
+        (lambda: tiny.decoder("opt", do_layer_norm_before=False), "norms the residual stream"),
+        (lambda: tiny.encoder_decoder("bart"), "BartDecoderLayer.*The DecoderLens can read it"),
         (lambda: tiny.decoder("llama")[0], r"\(model, tokenizer\) pair"),
     ],
 )
@@ -162,7 +169,9 @@ def test_unsupported_models_are_refused(build, message):
         ("a", {"targets": 9999}, "id below 300"),
         ("a", {"reading": "erase"}, "Did you mean 'erasure'"),
         ("a", {"centre": "no"}, "centre must be True or False"),
-        ("a", {"targets": 5, "contrast": 5}, "the same token"),
+        ("a", {"targets": 5, "contrast": 5}, "are the same"),
+        ("a", {"keys": "up"}, "Give reading='span' too"),
+        ("a", {"max_tokens": 3}, "Did you mean 'max_new_tokens'"),
         ("a", {"targets": "bc", "contrast": "bcd"}, "one is the start of the other"),
         ("ab", {"positions": [3]}, "has 3 tokens, so no position 3"),
         ("ab", {"positions": "c"}, "does not hold 'c'"),
@@ -193,7 +202,13 @@ def test_similarity_is_the_mean_cosine_of_principal_angles():
     assert subspace_similarity(axes[:2].T[None], tilted.T[None]) == pytest.approx(0.8)
 
 
-def test_stages_are_given_only_where_the_ffn_helps():
-    table = ffn_lens(tiny.decoder("llama"), PROMPTS, source_words="small")
-    assert (table["stage"].notna() == (table["contribution"] > 0)).all()
+def test_stages_are_given_only_where_the_ffn_helps_and_the_lexicon_can_tell():
+    table = ffn_lens(tiny.decoder("llama"), PROMPTS, source_words="small", lexicon="packaged")
     assert 0 < table["stage"].notna().sum() < len(table)
+    assert (table.loc[table["stage"].notna(), "contribution"] > 0).all()
+    assert table["uncertainty"].tolist() == pytest.approx((2 * table["entropy"]).tolist())
+
+    rows = table.head(2).drop(columns="stage").assign(contribution=1.0)
+    rows["tokens"] = [["moon", "bread"], ["moon", "pieni"]]  # the last is Finnish for small
+    stages = Staging(["small"], [[]], "packaged", 1, {0: "xyz"}).with_stages(rows)["stage"]
+    assert stages.fillna("").tolist() == ["Latent Translation", ""]

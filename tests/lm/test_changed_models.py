@@ -59,9 +59,11 @@ def test_an_adapter_gives_the_merged_models_tables_and_stays_unmerged(kind):
     merged = copy.deepcopy(model).merge_and_unload()
     assert_matches_plain((model, tokenizer), PROMPTS[:2], merged)
     assert_matches_plain((model.get_base_model(), tokenizer), PROMPTS[:1], merged)
-    rows = ffn_lens((merged, tokenizer), "abc")
+    rows = ffn_lens((merged, tokenizer), "abc").drop(columns="weights")
     for call in (lambda pair: ablate(pair, "abc", rows), lambda pair: ffn_chain(pair, "abc", 2)):
-        found, expected = call((model, tokenizer)), call((merged, tokenizer))
+        found, expected = (
+            call(pair).drop(columns="weights") for pair in ((model, tokenizer), (merged, tokenizer))
+        )
         pd.testing.assert_frame_equal(found, expected, atol=2e-3, rtol=2e-3)
     assert all(torch.equal(before[name], values) for name, values in model.state_dict().items())
 
@@ -118,7 +120,8 @@ def test_a_steering_hook_is_followed(where):
         seen = plain_ffn.Pass(model, tokenizer(prompt)["input_ids"])
         expected = pd.DataFrame(plain_ffn.ffn_lens(seen, 4)).drop(columns="all_attention")
         if where == ".mlp":  # the vector is part of that FFN's write
-            added = torch.linspace(-2, 2, 32).double() @ seen.direction(expected.loc[0, "target"])
+            direction = seen.direction(expected.loc[0, "target"], centre=True)
+            added = torch.linspace(-2, 2, 32).double() @ direction
             expected.loc[1, "contribution"] += added.item()
             expected = expected.drop(columns="centred_contribution")
         assert_rows_equal(table[table["item"] == item], expected)

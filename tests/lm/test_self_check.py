@@ -1,87 +1,117 @@
-"""Break each entry of each family's description: the result must stay, or be refused."""
+"""Models that are read by their structure: each is right, or is refused by the part at fault."""
 
-from dataclasses import fields, replace
+import re
+from dataclasses import replace
 
+import any_family
 import pandas as pd
 import pytest
 import tiny
-from twinlens.lm.families import FAMILIES, Family
+import torch
+from ffn_cases import PROMPTS
 
-from twinlens import TwinlensError, ffn_chain, ffn_lens
-from twinlens.lm import passes as batch
-from twinlens.models import kernels
-
-CHAIN_ONLY = ("attention", "heads_out")
-OPTIONAL = ("cross_attention_write", "ffn_norm", "post_norm", "experts")
-
-
-def breaks(model, family):
-    """Each entry, pointed at each other module of its kind that is near it."""
-    body = model.get_submodule(family.body)
-    block = body.get_submodule(family.layers)[0]
-
-    def kind(module):
-        is_leaf = not list(module.children())
-        return "Norm" in type(module).__name__, is_leaf, is_leaf and hasattr(module, "weight")
-
-    modules = {name: module for name, module in block.named_modules() if name}
-    modules = {name: own for name, own in modules.items() if "Dropout" not in type(own).__name__}
-    for entry in fields(Family)[3:-1]:
-        path = getattr(family, entry.name) or ""
-        own = next((modules[name] for name in path.split("|") if name in modules), None)
-        wanted = kind(own) if own else (entry.name.endswith("norm"), True, True)
-        others = [name for name, one in modules.items() if one is not own and kind(one) == wanted]
-        others = others if own or entry.name.endswith("norm") else []
-        yield from ((entry.name, name) for name in others)
-        if path and entry.name in OPTIONAL:
-            yield entry.name, None
-    yield "body", f"{family.body}.{family.layers}"
-    yield "layers", family.final_norm
-    norm = next(name for name, module in modules.items() if kind(module)[0])
-    yield "final_norm", f"{family.layers}.1.{norm}"
-    yield "logit_scale", None if family.logit_scale else lambda config: 0.5
+from twinlens import TwinlensError, ablate, describe_units, ffn_chain, ffn_lens, load, logit_lens
+from twinlens.lm import passes, self_check
+from twinlens.lm.structure import Write, read_layout
+from twinlens.models import checks, kernels
+from twinlens.models.model import Model
 
 
-@pytest.mark.parametrize("kind", FAMILIES)
-def test_no_broken_entry_changes_a_table(kind, monkeypatch):
-    given, options = "one: a", {"k": 4, "reading": "erasure"}
-    if kind == "whisper":
-        pair, given = tiny.whisper(), tiny.tone(1)
-    else:
-        pair = tiny.encoder_decoder(kind) if kind in tiny.ENCODER_DECODERS else tiny.decoder(kind)
-    has_encoder, family = pair[0].config.is_encoder_decoder, FAMILIES[kind]
-    options |= {"max_new_tokens": 1} if has_encoder else {}
+@pytest.mark.parametrize("name", any_family.NEW)
+def test_this_years_families_are_right_in_every_call(name, tmp_path):
+    network, tokenizer = pair = any_family.build_causal(name)
+    any_family.assert_calls_match_the_model(pair)
+    model = load(tiny.save(pair, tmp_path))
+    table = ffn_lens(model, PROMPTS[1], targets=40, contrast=77, k=2)
 
-    def table(entry):
-        if entry in CHAIN_ONLY and not has_encoder:
-            return ffn_chain(pair, given, 1, 1)
-        return ffn_lens(pair, given, **options)
+    # With no biases, the writes and the embedding are all of the lead.
+    chain = ffn_chain(model, PROMPTS[1], depth=2, targets=40, contrast=77)
+    lead = logit_lens(model, PROMPTS[1], 40, contrast=77)["lead"].iloc[-1]
+    added = table.filter(regex="^(attention_|layer_embedding_)?contribution$").sum(axis=None)
+    embedding = chain.query("step == 0 and kind == 'embedding'")["value"].item()
+    assert added + embedding == pytest.approx(lead, abs=5e-3)
+    assert "value" in set(chain["into"])
 
-    right = {entry: table(entry) for entry in ("attention", "gate")}
-    refused = 0
-    for entry, value in breaks(pair[0], family):
-        monkeypatch.setitem(FAMILIES, kind, replace(family, **{entry: value}))
+    # A unit's activation is gone everywhere once its value is gone from the weights.
+    unit = describe_units(model, table.iloc[[1]], PROMPTS).head(1)
+    assert len(unit["reads"][0]) == 5
+    after = ablate(model, PROMPTS[1], unit, targets=40, contrast=77)["lead_after"].item()
+    expert, index = unit.get("expert", [-1])[0], unit["unit"][0]
+    ending = r"experts\.down_proj" if expert >= 0 else r"(down_proj|w2)\.weight"
+    [values] = [
+        weight.data
+        for path, weight in network.named_parameters()
+        if re.search(rf"layers\.1\..*{ending}$", path) and not re.search("vis|audio", path)
+    ]
+    values = values[expert] if expert >= 0 else values
+    (values.T if expert >= 0 and "llama4" in name else values)[:, index] = 0
+    logits = network(input_ids=tokenizer(PROMPTS[1], return_tensors="pt")["input_ids"]).logits
+    assert after == pytest.approx((logits[0, -1, 40] - logits[0, -1, 77]).item(), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("gemma3n_text", r"layers.0 \(Gemma3nTextDecoderLayer\) mixes 4 residual streams"),
+        ("mamba", r"\(MambaBlock\) has no FFN"),
+        ("falcon_h1", "has 2 mixers of tokens"),
+        ("minicpm3", "layer 0's attention and FFN do not sum to what it adds to the stream"),
+    ],
+)
+def test_a_refusal_names_the_part_and_advises_nothing_else(name, fault):
+    with pytest.raises(TwinlensError, match=fault) as caught:
+        ffn_lens(any_family.build_causal(name), "a")
+    assert "DecoderLens" not in str(caught.value)
+
+
+def misreadings(model, layout):
+    """Each part of the first block, taken for each other module of its kind in that block."""
+    block = layout.blocks[0]
+    modules = dict(model.get_submodule(block.block).named_modules(prefix=block.block))
+    norms = [None, *(path for path, own in modules.items() if "Norm" in type(own).__name__)]
+    linears = [
+        path for path, own in modules.items() if getattr(own, "weight", norms[0]) is not None
+    ]
+    changes = [{"ffn_norm": path} for path in norms] + [{"mixer_out": path} for path in linears]
+    changes += [{"ffn_write": Write(block.ffn_write.output, path)} for path in norms]
+    changes += [{"writes": {"attention": Write(block.mixer, path)}} for path in norms]
+    for path in linears if block.dense else ():
+        changes += [{"dense": replace(block.dense, gate=(path, block.dense.gate[1]))}]
+        changes += [{"dense": replace(block.dense, down=path)}]
+    for change in changes:
+        yield replace(layout, blocks=[replace(block, **change), *layout.blocks[1:]])
+    yield from (replace(layout, final_norm=norms[1]), replace(layout, logit_scale=0.5))
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", "gpt_neox", "qwen2_moe"])
+def test_no_misread_part_changes_a_table(name, monkeypatch):
+    pair = tiny.decoder(name)
+    expected, refused = ffn_lens(pair, "one: a", k=4), 0
+    with torch.no_grad():
+        wrong = list(misreadings(pair[0], read_layout(pair[0])))
+    for layout in wrong:
+        monkeypatch.setattr(checks, "_findings", {})
+        monkeypatch.setattr(self_check, "read_layout", lambda _, layout=layout: layout)
         try:
-            found = table(entry)
+            pd.testing.assert_frame_equal(ffn_lens(pair, "one: a", k=4), expected)
         except TwinlensError as error:
-            assert kind in str(error)
+            assert name in str(error)
             refused += 1
-            continue
-        expected = right["attention" if entry in CHAIN_ONLY else "gate"]
-        pd.testing.assert_frame_equal(found, expected, obj=f"{entry} = {value}")
     assert refused > 12
 
 
-def test_a_fault_in_the_shared_prefix_is_caught(monkeypatch):
-    feed = batch.Batch.feed
+def test_where_padding_or_a_shared_prefix_would_be_wrong_prompts_run_alone(monkeypatch):
+    expected = ffn_lens(tiny.decoder("llama"), PROMPTS)
+    monkeypatch.setattr(checks, "_findings", {})
+    feed = passes.Batch.feed
 
-    def drop_the_mask(self, rows):
-        self.attention_mask = 0 * self.attention_mask
+    def with_a_faulty_mask(self, rows):
+        self.attention_mask = self.attention_mask * (len(rows) == 1)
         return feed(self, rows)
 
-    monkeypatch.setattr(batch.Batch, "feed", drop_the_mask)
-    with pytest.raises(TwinlensError, match="its own logits are up to"):
-        ffn_lens(tiny.decoder("llama", rms_norm_eps=2e-6), "a")
+    monkeypatch.setattr(passes.Batch, "feed", with_a_faulty_mask)
+    found = ffn_lens(Model(*tiny.decoder("llama")), PROMPTS)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
 
 
 def test_a_fault_in_a_cpu_kernel_is_caught(monkeypatch):

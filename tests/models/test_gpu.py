@@ -29,6 +29,14 @@ DECODERS = ["llama", "gemma3", "gpt2", "qwen2_moe"]
 SHORT = {"max_new_tokens": 4}
 
 
+HEAD = pd.DataFrame({"kind": ["head"], "layer": [1], "index": [2]})
+
+
+def described(model):
+    rows = [HEAD, tl.rank_units(tl.ffn_lens(model, TEXTS)).head(1).assign(kind="unit")]
+    return pd.concat(tl.describe_units(model, own, TEXTS) for own in rows).drop(columns="examples")
+
+
 def tuned(model):
     texts = [f"{number} and {number**3}" for number in range(200)]
     return tl.decoder_lens(model, TEXTS, tuned=tl.tune(model, texts), **SHORT)
@@ -47,6 +55,15 @@ CALLS = {
     "logit_lens": (DECODERS, lambda model: tl.logit_lens(model, TEXTS)),
     "ablate": (DECODERS, lambda model: tl.ablate(model, TEXTS, tl.ffn_lens(model, TEXTS, k=4))),
     "ffn_chain": (DECODERS, lambda model: tl.ffn_chain(model, TEXTS)),
+    "patch": ([*DECODERS, "t5"], lambda model: tl.patch(model, TEXTS[0], 40, blank="one")),
+    "trace": ([*DECODERS, "t5"], lambda model: tl.trace(model, TEXTS[1], 40, top=3)),
+    "trace/speech": (["whisper"], lambda model: tl.trace(model, CLIPS[1], 40, top=3, **SHORT)),
+    "generate": (
+        [*DECODERS, "t5"],
+        lambda model: tl.generate(model, TEXTS[0], HEAD, versus="two: a", **SHORT),
+    ),
+    "describe_units": (["llama", "qwen2_moe"], described),
+    "compare": (["llama"], lambda model: tl.compare(model, model, TEXTS)),
     "decoder_lens": (
         ["t5", "mbart"],
         lambda model: tl.decoder_lens(model, TEXTS, references=["x", "yz"], **SHORT),

@@ -1,25 +1,30 @@
 """The study's steps in order, on a tiny model whose answers are mostly declared right."""
 
+import copy
+from contextlib import contextmanager
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import plain_ffn
 import pytest
 import tiny
 import torch
+from ffn_cases import assert_rows_equal
 
 from twinlens import TwinlensError, TwinlensWarning, ffn_lens
 from twinlens.ffn.names import LATENT, MAIN_STAGES, SEMANTIC
-from twinlens.lm.anatomy import Anatomy
+from twinlens.lm.model import language_model
 from twinlens.studies.ffn import variants
-from twinlens.studies.ffn.ablation import ablate
+from twinlens.studies.ffn.ablation import ablate, origins
 from twinlens.studies.ffn.claims import uncertainty
 from twinlens.studies.ffn.comparison import compare_readings, compared_items
 from twinlens.studies.ffn.extraction import extract
 from twinlens.studies.ffn.figures import draw
 from twinlens.studies.ffn.items import check_own_words, muse_entries, own_entries, prompted_items
 from twinlens.studies.ffn.judging import judge
-from twinlens.studies.ffn.labelling import label_compared, label_stages
-from twinlens.studies.ffn.readings import read_layers
+from twinlens.studies.ffn.labelling import label_compared, label_stages, lens_table
+from twinlens.studies.ffn.readings import papers_lens, read_layers
 from twinlens.studies.ffn.summary import readings_table, summarise
 from twinlens.views.saving import save_figures
 
@@ -37,7 +42,13 @@ def entries(words):
 LEXICON = pd.DataFrame(
     [["sense", "en", "aaa", "1-n"]], columns=["relation", "language", "word", "other"]
 )
-SETTINGS = {"k": 4, "keys": "gate", "top": 5, "seed": 0}
+PAPERS = {"reading": "span", "centre": False}
+
+
+@contextmanager
+def lens_on(pair, k=4):
+    with language_model(pair) as lm:
+        yield lm, papers_lens(lm.anatomy, k, "folded")
 
 
 @pytest.fixture(scope="module", params=["gemma2", "qwen2_moe"])
@@ -46,12 +57,11 @@ def study(request):
     items = prompted_items(
         entries([letter * 3 for letter in "abcdefghijkl"]), "translation", "es", 12, 1, 2, 0
     )
-    with torch.no_grad():
-        batches = list(extract(*pair, items, 16, 3))
-    answers, layers = (pd.concat(part, ignore_index=True) for part in zip(*batches, strict=True))
-    judged = judge(items, answers).assign(correct=lambda rows: rows["item"] < 9)
-    with torch.no_grad():
-        [(readings, subspaces)] = read_layers(*pair, [layers], judged, **SETTINGS)
+    with lens_on(pair) as (lm, lens):
+        batches = zip(*extract(lm, items, 16, 3), strict=True)
+        answers, layers = (pd.concat(part, ignore_index=True) for part in batches)
+        judged = judge(items, answers).assign(correct=lambda rows: rows["item"] < 9)
+        [(readings, subspaces)] = read_layers(lm, lens, [layers], judged, 0)
     return pair, judged, layers, readings, subspaces
 
 
@@ -63,17 +73,44 @@ def staged(study):
 
 @pytest.fixture(scope="module")
 def harm(study, staged):
-    with torch.no_grad():
-        return ablate(*study[0], study[1].query("correct"), staged, 4, 0)
+    with lens_on(study[0]) as given:
+        return ablate(*given, study[1].query("correct"), staged, 0)
+
+
+@pytest.fixture(scope="module")
+def traced_back(study, staged):
+    with lens_on(study[0]) as given:
+        return origins(*given, study[1].query("correct"), staged, 0)
+
+
+def test_a_stages_push_is_traced_back_to_the_source_word(study, traced_back):
+    (model, tokenizer), item = study[0], study[1].iloc[0]
+    ids, blanked = tokenizer(item["prompt"])["input_ids"], copy.deepcopy(model)
+    start = 1 + item["prompt"].rindex(item["source"])
+
+    def blank(module, _, embedded):
+        embedded[:, start : start + 3] = module.forward(torch.arange(tiny.VOCABULARY)).mean(0)
+
+    blanked.get_input_embeddings().register_forward_hook(blank)
+    seen, second = plain_ffn.Pass(model, ids), plain_ffn.Pass(blanked, ids)
+    direction, lost = seen.direction(item["target"]), 0
+    for layer, other in zip(seen.layers[2:4], second.layers[2:4], strict=True):
+        units, pushes = layer.critical(direction, 4)
+        lost += sum(pushes) - layer.push(units, direction, other.residual).item()
+    rows = traced_back.set_index(["item", "stage", "blanked"])["push_lost"]
+    assert rows[item["item"], SEMANTIC, variants.SOURCE_WORD] == pytest.approx(lost, abs=2e-3)
+    assert len(rows) == 9 * 3 * 2 and rows.is_unique
 
 
 @pytest.mark.parametrize(
     ("reading", "options"),
     [
-        (variants.LENS, {"k": 4}),
-        (variants.DOUBLE_K, {"k": 8}),
+        (variants.LENS, {"k": 4, **PAPERS}),
+        (variants.DOUBLE_K, {"k": 8, **PAPERS}),
         (variants.ERASURE, {"k": 4, "reading": "erasure"}),
-        ("keys=raw", {"k": 4, "keys": "raw"}),
+        (variants.WEIGHTED, {"k": 4}),
+        ("keys=raw", {"k": 4, "keys": "raw", **PAPERS}),
+        ("direction=raw", {"k": 4, "direction": "raw", **PAPERS}),
     ],
 )
 def test_readings_from_storage_equal_the_library(study, reading, options):
@@ -85,6 +122,17 @@ def test_readings_from_storage_equal_the_library(study, reading, options):
         assert both[f"{column}_x"].tolist() == both[f"{column}_y"].tolist()
 
 
+def test_the_table_to_look_at_is_the_librarys_default(study):
+    pair, judged, layers, readings, _ = study
+    shown = lens_table(judged.sort_values("item"), layers, readings, ["weighted"])
+    direct = ffn_lens(pair, judged.sort_values("item")["prompt"], k=4)
+    assert_rows_equal(shown, direct.filter(shown.columns))
+    assert {"units", "token_ids", "contribution"} <= set(shown)
+    np.testing.assert_allclose(
+        *(own["attention_contribution"] for own in (shown, direct)), atol=1e-4
+    )
+
+
 def test_stored_parts_sum_to_the_logit(study):
     _, judged, layers, _, _ = study
     by_layers = layers.groupby("item")[["attention", "contribution"]].sum().sum(axis=1)
@@ -94,25 +142,18 @@ def test_stored_parts_sum_to_the_logit(study):
 
 def test_twice_k_is_never_cut_in_silence(study):
     pair, judged, layers, _, _ = study
-    with torch.no_grad():  # 16 units were stored
-        [(readings, _)] = read_layers(*pair, [layers], judged, **SETTINGS | {"k": 9})
-    doubled = readings[(readings["reading"] == variants.DOUBLE_K) & (readings["item"] == 0)]
-    expected = ffn_lens(pair, judged["prompt"][0], k=18, centre=False).loc[doubled["layer"]]
-    assert doubled["units"].tolist() == expected["units"].tolist() != []
-
-    too_many = Anatomy(pair[0]).active_units // 2 + 1
-    with torch.no_grad():
-        _, layers = next(extract(*pair, judged[["item", "prompt"]], too_many, 1))
-        with pytest.warns(TwinlensWarning, match=f"Twice k is {2 * too_many}"):
-            [(readings, _)] = read_layers(*pair, [layers], judged, **SETTINGS | {"k": too_many})
-    assert variants.DOUBLE_K not in set(readings["reading"])
+    with lens_on(pair) as (lm, lens):
+        too_many = replace(lens, k=lm.anatomy.active_units // 2 + 1)
+        with pytest.warns(TwinlensWarning, match=f"Twice k is {2 * too_many.k}"):
+            [(readings, _)] = read_layers(lm, too_many, [layers], judged, 0)
+    assert {variants.HALF_K, variants.DOUBLE_K} & set(readings["reading"]) == {variants.HALF_K}
 
 
 @pytest.fixture(scope="module")
 def compared(study):
     pair, judged, layers, _, _ = study
-    with torch.no_grad():
-        rows = compare_readings(*pair, compared_items(judged, 4, 0), layers, **SETTINGS)
+    with lens_on(pair) as given:
+        rows = compare_readings(*given, compared_items(judged, 4, 0), layers, 0)
     return label_compared(rows, judged, layers, LEXICON, 1, "broad")
 
 
@@ -157,9 +198,8 @@ def test_faithfulness_matches_its_definitions(study, compared):
 
 def test_a_stride_measures_the_same_effects_in_fewer_layers(study, compared):
     pair, judged, layers, _, _ = study
-    with torch.no_grad():
-        ring = compared_items(judged, 4, 0)
-        effects = compare_readings(*pair, ring, layers, **SETTINGS, effect_stride=3)["effect"]
+    with lens_on(pair) as given:
+        effects = compare_readings(*given, compared_items(judged, 4, 0), layers, 0, 3)["effect"]
     assert effects.notna().mean() == pytest.approx(1 / 3)
     assert effects.dropna().tolist() == pytest.approx(
         list(compared["effect"][effects.notna()]), abs=1e-4
@@ -182,11 +222,12 @@ def test_labels_cover_every_reading_of_the_helpful_layers(study):
     counts = label_stages(judged, layers, readings, LEXICON, 1, "broad", 0)[
         "reading"
     ].value_counts()
-    assert counts.pop(variants.ERASURE) == (layers["centred_contribution"] > 0).sum()
+    for ours in (variants.ERASURE, variants.WEIGHTED):
+        assert counts.pop(ours) == (layers["centred_contribution"] > 0).sum()
     helpful = layers[layers["contribution"] > 0]
     assert counts[[variants.LENS, variants.BLIND]].tolist() == [len(helpful)] * 2
     assert set(counts.drop([variants.LENS, variants.BLIND])) == {(helpful["item"] < 9).sum()}
-    assert len(counts) == 12
+    assert len(counts) == 13
 
 
 def test_ablating_critical_units_removes_more_than_random_ones(harm, staged):
@@ -203,12 +244,12 @@ def test_ablating_critical_units_removes_more_than_random_ones(harm, staged):
 def test_the_matched_run_ablates_as_many_layers_of_each_stage(study, staged):
     pair, judged = study[:2]
     uneven = staged.query("item == 0").assign(stage=[LATENT] * 4 + list(MAIN_STAGES[1:]))
-    with torch.no_grad():
-        rows = ablate(*pair, judged, uneven, 4, 0).set_index(["condition", "stage"]).sort_index()
+    with lens_on(pair) as given:
+        rows = ablate(*given, judged, uneven, 0).set_index(["condition", "stage"]).sort_index()
     assert rows.loc[variants.CRITICAL, "layers"][list(MAIN_STAGES)].tolist() == [4, 1, 1]
     assert rows.loc[variants.MATCHED, "layers"].tolist() == [1, 1, 1]
 
-    table = ffn_lens(pair, judged.loc[0, "prompt"], k=4)
+    table = ffn_lens(pair, judged.loc[0, "prompt"], k=4, **PAPERS)
     matched = rows.loc[variants.MATCHED, LATENT]
     pushes = table["unit_contributions"].map(sum)
     [layer] = table[np.isclose(pushes, matched["direct_logit"], atol=1e-4)].to_dict("records")
@@ -223,14 +264,14 @@ def test_the_matched_run_ablates_as_many_layers_of_each_stage(study, staged):
     assert matched["log_perplexity_rise"] == pytest.approx(np.log(before / after), abs=1e-3)
 
 
-def test_the_summary_and_its_figures(study, staged, harm, compared, tmp_path):
+def test_the_summary_and_its_figures(study, staged, harm, traced_back, compared, tmp_path):
     _, judged, layers, readings, subspaces = study
     names = [*readings["reading"].unique(), variants.SHUFFLED, variants.BLIND]
     stages = staged[["item", "layer", "stage"]].merge(pd.DataFrame({"reading": names}), how="cross")
     stages.loc[stages["reading"] == variants.SHUFFLED, "stage"] = LATENT
-    given = {"judged": judged, "lens": layers, "stages": stages, "subspaces": subspaces}
-    given |= {"ablation": harm, "readings": readings, "compared": compared}
-    nothing = dict.fromkeys(["subspaces", "ablation", "compared"], pd.DataFrame())
+    given = {"judged": judged, "layers": layers, "stages": stages, "subspaces": subspaces}
+    given |= {"ablation": harm, "readings": readings, "compared": compared, "origins": traced_back}
+    nothing = dict.fromkeys(["subspaces", "ablation", "origins", "compared"], pd.DataFrame())
     none_right = given | nothing | {"judged": judged.assign(correct=False)}
     unanswered = summarise([("weak", "words", none_right)], 4, 0, 20)
     assert set(unanswered["claims"].query("id == 'F2'")["reason"]) == {"no answer was right"}
@@ -244,11 +285,11 @@ def test_the_summary_and_its_figures(study, staged, harm, compared, tmp_path):
     )
     claims = tables["claims"].groupby("id")["value"].agg(list)
     assert claims["F2"] == pytest.approx([2, 2, 1 / 3, 1 / 3, 0, 0, 0])
-    assert set(tables["examples"]["reading"]) == {"span", "erasure"}
+    assert set(tables["examples"]["reading"]) == {"span", "erasure", "weighted"}
     counts = tables["stage_counts"].set_index(["reading", "stage", "measure"])
     assert counts.loc[(variants.LENS, SEMANTIC, "mean_layer"), ["value", "n"]].tolist() == [2.5, 9]
     save_figures(draw, tables, tmp_path, "colorblind", 30)
-    assert len(list(tmp_path.glob("*.png"))) == 9
+    assert len(list(tmp_path.glob("*.png"))) == 10
 
 
 def test_lambda_is_chosen_on_other_items_and_helps_when_the_flag_does():
@@ -349,12 +390,12 @@ def test_a_prompt_of_the_users_in_a_chat():
     question = "{source} in {language}: "
     items = prompted_items(entries(["one", "two"]), "translation", "es", 1, 1, 1, 0, question, True)
     assert items.loc[0, "prompt"] == "two in Spanish: twoo\none in Spanish:"
-    with torch.no_grad():
-        [(answers, layers)] = extract(model, tokenizer, items, 16, 1)
+    with language_model((model, tokenizer)) as lm:
+        [(answers, layers)] = extract(lm, items, 16, 1)
     read = f"[user]Complete the last line.\n{items.loc[0, 'prompt']};[assistant]one in Spanish:"
     assert answers.loc[0, "chat_text"] == read
     tokenizer = tiny.byte_tokenizer("$A")
-    expected = ffn_lens((model, tokenizer), read)["contribution"]
+    expected = ffn_lens((model, tokenizer), read, centre=False)["contribution"]
     assert layers["contribution"].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
 
 

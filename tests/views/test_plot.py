@@ -9,7 +9,9 @@ import pytest
 from matplotlib.text import Text
 
 from twinlens import TwinlensError, plot, show
-from twinlens.views.figures.chain import edges_of, strongest
+from twinlens.tables.kinds import KINDS
+from twinlens.views.figures.chain import strongest
+from twinlens.views.graph import edges_of
 from twinlens.views.rows import prepared
 from twinlens.views.terminal import print_layers
 from twinlens.views.theme import drawable
@@ -33,13 +35,24 @@ SAYS = {
     "many decoder": ("log-probability of the reference", "tuned"),
     "ablation": ("rank 4, predicts ·London", "Units ablated: 9"),
     "many ablations": ("13 items", "·London"),
-    "chain": ("unit 41", "37.5%"),
+    "chain": ("unit 2:41", "37.5%"),
+    "patch": ("Blanked: Eiffel", "+1.50"),
+    "trace": ("gap closed by these 90%", "Top heads: gap closed by these 90%, the direct top 50%"),
+    "pooled": ("head 9.8", "0.5 to 1"),
+    "ranked": ("unit 2:41", "50.0%"),
+    "steered": ("$Rome$", "output before"),
+    "meanings": ("born« in»", "born« in»"),
+    "compared": ("gap closed by swapping it", "15%"),
     "scores": ("WER (lower is better)", "18 to 22"),
     "marks": ("the the the [loops]", "Language: es\nThe lens was tuned on this input"),
     "lead": ("over the contrast", "+2.00"),
     "windows": ("30 to 41.5 s", "0 to 30 s"),
     "emergence": ("has been right", "settled layer"),
 }
+
+
+def test_every_kind_has_a_made_up_table():
+    assert {make()["made_by"].iloc[0] for make in made_up.EVERY_KIND.values()} == set(KINDS)
 
 
 def words(figure):
@@ -111,8 +124,8 @@ def test_each_position_names_its_own_target(positions):
 
 
 def test_the_chain_is_followed_to_its_words_and_negative_sources_are_drawn():
-    edges = strongest(edges_of(prepared(made_up.chain())))
-    assert edges["flow"].tolist() == [0.5, 0.375, -0.125, 0.5 * 0.75]
+    links = strongest(edges_of(prepared(made_up.chain())))
+    assert sorted(links.values()) == [-0.125, 0.375, 0.375, 0.5]
     assert "holds them back" in words(plot(made_up.chain()))
 
 

@@ -26,7 +26,7 @@ from twinlens.lm.rows import check_top, finished
 from twinlens.lm.tokens import encode
 from twinlens.models.model import Loading, ModelSource
 
-DEFINITIONS = 1000
+DEFINITIONS = 500
 WINDOW = 128  # tokens; a longer text is read in pieces
 WINDOWS_AT_ONCE = 1024
 PEAKS = 20  # that a reading is averaged over
@@ -56,7 +56,7 @@ def describe_units(
     Args:
         model: A hub id, a folder, or a loaded decoder-only model.
         units: Rows of any table that names units or heads, or (layer, unit) pairs.
-        texts: The texts to search. By default, 1,000 definitions from WordNet.
+        texts: The texts to search. By default, 500 definitions from WordNet.
         top: How many tokens to give for what it reads, and for what it writes.
         examples: How many places to give.
 

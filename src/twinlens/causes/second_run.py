@@ -1,5 +1,6 @@
 """What a prompt is told apart from: a second prompt, or itself with some words blanked."""
 
+from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
 from numbers import Real
@@ -63,7 +64,23 @@ class SecondRuns:
         words = self._named(runs, wanted) if wanted else self._weightiest(runs)
         return self._blanked(runs, words)
 
-    def words(self, runs: Runs) -> list[Span]:
+    def word_effects(self, runs: Runs) -> dict[Span, tuple[float, float]]:
+        """Each word's effect if it alone is blanked, or taken from versus: estimated, and exact."""
+        words = self._words(runs)
+        if "blanked" in runs.columns and words:
+            runs = self._blanked(runs, self._to_blank(runs, words))
+        estimates = _estimates(runs, words)
+        chosen = np.argsort(-np.abs(estimates), kind="stable")[:MEASURED_WORDS]
+        measured = np.full(len(words), np.nan)
+        measured[chosen] = runs.falls([[Place(runs.embedding, 0, words[n].tokens)] for n in chosen])
+        effects = np.where(np.isnan(measured), estimates, measured)
+        return dict(zip(words, zip(effects, measured, strict=True), strict=True))
+
+    def _to_blank(self, runs: Runs, words: list[Span]) -> list[Span]:
+        """A clip's seconds are silenced in its samples, and not in the encoder's frames."""
+        return [_stretch(at, at + 1) for at in range(len(words))] if runs.has_sound else words
+
+    def _words(self, runs: Runs) -> list[Span]:
         """The words of the user's own text, or a clip's seconds."""
         if runs.has_sound:
             return [span for span in runs.spans["encoder"] if span.label != "silence"]
@@ -171,14 +188,12 @@ class SecondRuns:
         needs it there. So each effect is weighted by the word's surprisal.
         """
         stacks, question = runs.stacks, runs.question
-        words = self.words(runs)
+        words = self._words(runs)
         if not stacks.has_encoder and len(words) > 1:  # the last token must stay to be answered
             words = [word for word in words if word.tokens.stop < len(question.context)]
         if not words:
             raise TwinlensError(f"Prompt {question.item} has no word to blank. Give versus.")
-        to_blank = words
-        if runs.has_sound:
-            to_blank = [_stretch(second, second + 1) for second in range(len(words))]
+        to_blank = self._to_blank(runs, words)
         if not question.contrasts:
             runs = replace(runs, question=_with_rivals(stacks, question))
         every_word = self._blanked(runs, to_blank)
@@ -188,8 +203,9 @@ class SecondRuns:
             surprisals = _surprisals(stacks, question.context)
             weights = np.array([float(surprisals[word.tokens].sum()) for word in words])
         candidates = np.arange(len(words))
-        if len(words) > MEASURED_WORDS and (estimates := _estimates(every_word, words)) is not None:
-            candidates = np.argsort(-estimates * weights)[:MEASURED_WORDS]
+        if len(words) > MEASURED_WORDS:
+            with suppress(TwinlensError):  # with no gradients, all are measured
+                candidates = np.argsort(-_estimates(every_word, words) * weights)[:MEASURED_WORDS]
         patches = [[Place(runs.embedding, 0, words[index].tokens)] for index in candidates]
         scores = np.array(every_word.falls(patches)) * weights[candidates]
         best = np.argsort(-scores)[:BLANKED_WORDS]
@@ -265,12 +281,7 @@ def _surprisals(stacks: Stacks, ids: list[int]) -> Tensor:
     return torch.cat([later.mean().nan_to_num(1)[None], later])
 
 
-def _estimates(runs: Runs, words: list[Span]) -> np.ndarray | None:
-    """To first order, the effect of blanking each word. None where there are no gradients."""
-    try:
-        [effects] = total_effects(
-            runs, runs.record(runs.first, [runs.embedding]), points=[0]
-        ).values()
-    except TwinlensError:
-        return None
+def _estimates(runs: Runs, words: list[Span]) -> np.ndarray:
+    """To first order, the effect of giving each word its embeddings from the second run."""
+    [effects] = total_effects(runs, runs.record(runs.first, [runs.embedding]), [0]).values()
     return np.array([float(effects[word.tokens].sum()) for word in words])

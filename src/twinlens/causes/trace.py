@@ -93,7 +93,7 @@ def trace(
             elif can_pool:
                 held_out = pooled.measure_on(traced.runs, traced.total, traced.direct)
             if not pool:
-                own = traced.rows(second_runs.words(traced.runs), top, seed)
+                own = traced.rows(second_runs.word_effects(traced.runs), top, seed)
                 rows += [row | held_out.get(group_of(row["kind"]), {}) for row in own]
         settings = {"top": top, "seed": seed}
         if pool:
@@ -139,7 +139,7 @@ class Traced:
         rises = {name: (first[name] >= second[name])[0, :, :, 0] for name in runs.named("unit")}
         return cls(runs, total_effects(runs, first), direct, residuals, rises)
 
-    def rows(self, words: list[Span], top: int, seed: int) -> Iterator[Row]:
+    def rows(self, words: dict[Span, tuple[float, float]], top: int, seed: int) -> Iterator[Row]:
         runs, generator = self.runs, np.random.default_rng([seed, self.runs.question.item])
         spans = {
             name: runs.spans[name.stack] if name.kind == "unit" else None for name in self.total
@@ -151,25 +151,23 @@ class Traced:
             for name in runs.named("head", "cross_head")
             for head in range(runs.stacks.parts[name].count)
         ]
-        of_words = [Place(runs.embedding, 0, word.tokens) for word in words]
-
-        def largest(places: list[Place], count: int) -> list[Place]:
-            sizes = {place: abs(effect_at(self.total, place)) for place in places}
-            return sorted(filter(sizes.get, places), key=lambda place: -sizes[place])[:count]
-
-        alone = largest(of_words, TOP_HEADS) + largest(heads, TOP_HEADS) + units[:MEASURED_UNITS]
+        sizes = {place: abs(effect_at(self.total, place)) for place in heads}
+        largest = sorted(filter(sizes.get, heads), key=lambda place: -sizes[place])[:TOP_HEADS]
+        alone = largest + units[:MEASURED_UNITS]
         falls = runs.falls([*sets.values(), *([place] for place in alone)])
         measured = dict(zip(alone, falls[len(sets) :], strict=True))
         closed = closed_shares(sets, falls[: len(sets)], runs.gap)
         readings = dict(zip(units, self._readings(units), strict=True))
-        labels = {place: word.label for place, word in zip(of_words, words, strict=True)}
 
         shared = {"gap": runs.gap, **runs.columns}
         shared |= question_columns(runs.question, runs.stacks.spell)
-        for place in of_words + heads + units:
+        for word, (effect, exact) in words.items():
+            place = Place(runs.embedding, 0, word.tokens)
+            row: Row = {"kind": "word", "stack": place.name.stack, "layer": None, "index": None}
+            row |= self._position(place) | {"token": word.label, "effect": effect, "direct": np.nan}
+            yield row | {"measured": exact, "tokens": [], **dict.fromkeys(AUDITS, np.nan)} | shared
+        for place in heads + units:
             row = runs.stacks.columns_of(place.name, place.number) | self._position(place)
-            if place in labels:
-                row |= {"kind": "word", "layer": None, "index": None, "token": labels[place]}
             row |= {"effect": effect_at(self.total, place), "direct": effect_at(self.direct, place)}
             row |= {"measured": measured.get(place, np.nan), "tokens": readings.get(place, [])}
             audits = dict.fromkeys(AUDITS, np.nan) | closed.get(group_of(row["kind"]), {})

@@ -44,7 +44,10 @@ class ExpertWeights:
         """(experts, width)."""
         if self._is_gpt_oss:
             return self._bare.down_proj_bias
-        return torch.zeros(self._bare.down_proj.shape[:2], device=self._bare.down_proj.device)
+        down = self._bare.down_proj
+        return torch.zeros(
+            self.count, down.shape[2 if self._is_transposed else 1], device=down.device
+        )
 
     def activate(self, gate: Tensor, up: Tensor) -> Tensor:
         if self._is_gpt_oss:  # both are clipped

@@ -307,7 +307,7 @@ def _is_experts(module: nn.Module) -> bool:
 
 def _first_tensor(values: Any) -> Tensor:
     """A copy, since a model may go on to change it in place."""
-    tensors = [own for own in values if isinstance(own, Tensor) and own.ndim > 1]
+    tensors = [own.real for own in values if isinstance(own, Tensor) and own.ndim > 1]
     return tensors[0].flatten(0, -2).to(torch.float32, copy=True) if tensors else torch.empty(0, 0)
 
 

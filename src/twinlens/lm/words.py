@@ -13,9 +13,10 @@ from transformers import PreTrainedTokenizerBase
 
 from twinlens.arguments import is_many, is_whole, one_each, plain
 from twinlens.errors import TwinlensError
-from twinlens.lm.tokens import Chat, decode
+from twinlens.lm.tokens import Chat, decode, prompt_text
 
 ALL = "all"
+CLOSING = 8  # characters, by which the end of a chat's message is known
 # A script without spaces has no words to find, so each of its characters counts as one.
 WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}]|\w+(?:['’]\w+)?|[^\w\s]")
 
@@ -62,7 +63,12 @@ class Text:
     def _users_stretches(self) -> list[tuple[int, int]]:
         if not isinstance(self.prompt, list):
             return [(0, len(self.text))]
-        stretches, stop = [], len(self.text)
+        stretches: list[tuple[int, int]] = []
+        stop = len(self.text)
+        if self.prompt[-1]["role"] != "assistant":  # the template goes on after it
+            marked = prompt_text(self.tokenizer, [{"role": "user", "content": "\0"}])
+            closing = marked.rpartition("\0")[2].strip()[:CLOSING]
+            stop = self.text.rfind(closing) if closing in self.text else stop
         for message in reversed(self.prompt):  # a template may put text of its own first
             content = message["content"].strip()
             if content and (start := self.text.rfind(content, 0, stop)) >= 0:

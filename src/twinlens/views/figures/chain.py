@@ -14,14 +14,14 @@ from twinlens.views.graph import Node, edges_of, members, words_of
 from twinlens.views.theme import bare
 
 FIRST_SOURCES, LATER_SOURCES, MOST_NODES = 6, 2, 16
-BOX_WIDTH, WORD_WIDTH, ROW_HEIGHT = 1.9, 0.5, 0.42  # inches
+WIDTHS, ROW_HEIGHT = {"unit": 2.0, "head": 0.95, "embedding": 0.45}, 0.42  # inches
 MOST_WORDS, TEXT_LENGTH = 14, 28
 LOOKS = {  # fill, outline, and the legend's words
     "unit": ("#dcebf7", "#2b7bba", "FFN units, and what they read"),
     "head": ("#fdeed3", "#d99114", "heads, over the token that they attend to"),
     "embedding": ("#d5efe5", "#029e73", ""),
 }
-NOTE = "The largest links only, each as wide as the logits that it carries, to first order. · is a space."
+NOTE = "The largest links, each as wide as the logits that it carries to first order. · is a space."
 
 Links = dict[tuple[Node, Node], float]
 
@@ -31,7 +31,7 @@ def draw(rows: pd.DataFrame, title: str) -> Figure:
 
     def size(own: pd.DataFrame) -> tuple[float, float]:
         x, y = _layout(own, strongest(edges_of(own)))
-        return max(x.values()) + BOX_WIDTH, max(y.values()) + 1.2
+        return max(x.values()) + WIDTHS["unit"], max(y.values()) + 1.2
 
     return shared.strips(rows, ["item", "variant", "answer_token"], _graph, size, title, NOTE)
 
@@ -70,11 +70,12 @@ def strongest(edges: pd.DataFrame) -> Links:
 def _layout(rows: pd.DataFrame, links: Links) -> tuple[dict[int, float], dict[float, float]]:
     """In inches, the middle of each position's column and of each depth's row."""
     nodes = {node for pair in links for node in pair}
-    wide = {node.position for node in nodes if node.kind != "embedding"}
-    positions = {node.position for node in nodes}
-    if len(words := words_of(rows)) <= MOST_WORDS:
-        positions |= set(words)
-    widths = pd.Series({at: BOX_WIDTH if at in wide else WORD_WIDTH for at in sorted(positions)})
+    words = words_of(rows)
+    columns = dict.fromkeys(words if len(words) <= MOST_WORDS else (), WIDTHS["embedding"])
+    for node in nodes:
+        width = WIDTHS.get(node.kind, WIDTHS["head"])
+        columns[node.position] = max(width, columns.get(node.position, 0))
+    widths = pd.Series(columns).sort_index()
     depths = sorted({-1, *(node.depth for node in nodes)})
     heights = {depth: ROW_HEIGHT * place for place, depth in enumerate(depths)}
     return (widths.cumsum() - widths / 2).to_dict(), heights
@@ -88,6 +89,8 @@ def _graph(strip: SubFigure, rows: pd.DataFrame) -> None:
     for (start, end), value in links.items():
         _link(axes, places[start], places[end], value / max(map(abs, links.values())))
     for node, place in places.items():
+        if node.kind == "head" and all(end != node for _, end in links):
+            axes.vlines(place[0], 0, place[1], color=LOOKS["head"][1], linestyle=":", zorder=1)
         if node.kind in ("unit", "head"):
             _components(axes, place, members(node, edges), *LOOKS[node.kind][:2])
 
@@ -108,7 +111,7 @@ def _graph(strip: SubFigure, rows: pd.DataFrame) -> None:
     inner = {node for node in places if node.kind in ("unit", "head")}
     layers = {y[node.depth]: str(node.layer) for node in inner}
     axes.set_yticks(list(layers), list(layers.values()))
-    axes.set(xlim=(0, max(x.values()) + BOX_WIDTH / 2), ylim=(-0.25, answer[1] + 0.25))
+    axes.set(xlim=(0, max(x.values()) + 0.6 * WIDTHS["unit"]), ylim=(-0.25, answer[1] + 0.25))
     axes.set(xticks=[], ylabel="layer")
     bare(axes)
 
@@ -121,7 +124,7 @@ def _components(
         _box(axes, at, "critical units", fill, line)
         return
     first = rows.iloc[0].to_dict()
-    text = wording.component(first) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+    text = wording.component(first) + f" (+{len(rows) - 1})" * (len(rows) > 1)
     reads = f"\n{wording.tokens(first['tokens'][:3])}" * (first["kind"] == "unit")
     _box(axes, at, text + reads, fill, line, url=f"#{wording.component(first)}")
 

@@ -12,7 +12,7 @@ from twinlens.views.figures import shared
 from twinlens.views.theme import drawable
 
 MOST_BARS, LABEL_LENGTH = 12, 52
-WIDTHS = {"word": 2.0, "head": 2.8, "unit": 5.6}  # inches
+WIDTHS = {"word": 2.0, "head": 3.0, "unit": 5.5}  # inches
 EFFECTS = {"effect": "total effect", "direct": "direct effect"}
 
 
@@ -35,7 +35,7 @@ def _strip(strip: SubFigure, rows: pd.DataFrame) -> None:
         own = rows[rows["group"] == group]
         largest = own.loc[own["effect"].abs().nlargest(MOST_BARS).index]
         _bars(axes, largest.sort_index() if group == "word" else largest)
-        audit = textwrap.fill(wording.audit(own), 36)
+        audit = textwrap.fill(wording.audit(own), 28)
         axes.set_title(f"{group}s\n{audit}".strip(), size=shared.FONT_SIZE + 0.5)
         axes.set_xlabel("nats" if has(rows, "direct") else "mean over the prompts")
 
