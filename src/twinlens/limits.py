@@ -14,6 +14,9 @@ CLIP_CHANNELS = 16
 LOWEST_SAMPLE_RATE = 1_000
 HIGHEST_SAMPLE_RATE = 768_000
 
+WORKBENCH_CHARACTERS = 4_000  # in any one field of its page
+WORKBENCH_BYTES = 20 * 10**6  # in a recording
+
 # Tokens in one input, for a model whose config states no limit.
 PROMPT_TOKENS = 32_768  # decoder-only, such as BLOOM
 ENCODER_TOKENS = 8_192  # such as T5, whose position bias grows with the square of the length

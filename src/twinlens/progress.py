@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+
+# It is told what is being done, and how far that is. It may raise, to stop the work.
+watcher: ContextVar[Callable[[str, float], None] | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
@@ -15,4 +19,11 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[in
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not watched) as bar:
         task = bar.add_task(label, total=total, completed=done)
-        yield lambda steps: bar.advance(task, steps)
+
+        def advance(steps: int) -> None:
+            bar.advance(task, steps)
+            if tell := watcher.get():
+                tell(label, bar.tasks[0].percentage / 100)
+
+        advance(0)
+        yield advance

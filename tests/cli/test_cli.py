@@ -23,7 +23,7 @@ def test_the_table_shows_text_as_text(llama, capsys):
 
 def test_the_table_names_its_target(llama, capsys):
     main(["ffn", llama, "one two ", "--target", "x"])
-    assert "Target token: 'x'" in capsys.readouterr().out
+    assert "Target: x" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["in.txt", "in.csv", "in.tsv", "in.jsonl", "in.parquet"])

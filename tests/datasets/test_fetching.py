@@ -129,7 +129,8 @@ def test_pickles_are_loaded_only_on_request(tmp_path):
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(TwinlensError, match="allow_pickle"):
         ffn_lens(tmp_path, "a")
-    assert ffn_lens(tmp_path, "a", allow_pickle=True).equals(ffn_lens((model, tokenizer), "a"))
+    expected = ffn_lens((model, tokenizer), "a").assign(model=str(tmp_path))
+    assert ffn_lens(tmp_path, "a", allow_pickle=True).equals(expected)
 
 
 def test_missing_weights_are_not_replaced_by_random_ones(tmp_path):

@@ -358,6 +358,6 @@ def test_bad_input_is_named(name, inputs, options, message):
         decoder_lens(case(name).pair, inputs, **options)
 
 
-def test_a_decoder_only_model_is_sent_to_the_other_lens():
-    with pytest.raises(TwinlensError, match="use the FFN Lens"):
+def test_a_decoder_only_model_is_refused_by_name():
+    with pytest.raises(TwinlensError, match=r"\(gpt2\) is not one"):
         decoder_lens(tiny.decoder("gpt2"), "a")

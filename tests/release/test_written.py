@@ -16,6 +16,7 @@ from twinlens.cli import main
 from twinlens.models.logic_transformer import LogicConfig
 from twinlens.studies.logic import training
 
+PAPERS = ["--reading", "span", "--no-centre"]  # as the changelog says
 FORMATS = ["parquet", "csv", "tsv", "json", "jsonl"]
 
 
@@ -72,7 +73,7 @@ def test_a_table_that_pandas_saved_keeps_its_targets(written, settings):
 def test_the_same_commands_give_the_same_tables(written, settings, tmp_path):
     states = ["--max-new-tokens", "4", "--save-states", str(tmp_path / "states.parquet")]
     commands = {
-        "ffn": ["ffn", str(written / "llama"), *settings["prompts"], "-k", "3"],
+        "ffn": ["ffn", str(written / "llama"), *settings["prompts"], "-k", "3", *PAPERS],
         "decoder": ["decoder", str(written / "t5"), *settings["prompts"], *states],
         "logic": ["decoder", str(written / "logic"), *settings["formulas"]],
     }

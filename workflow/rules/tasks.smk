@@ -108,6 +108,32 @@ rule weigh_task:
         "../../scripts/weigh_task.py"
 
 
+rule trace_task:
+    input:
+        model=MODEL,
+        item_list=ancient(rules.read_task.output.item_list),
+    output:
+        causes=f"{TASK}/causes.parquet",
+    log:
+        plan.log("trace_task/{model}-{dataset}"),
+    benchmark:
+        plan.benchmark("trace_task/{model}-{dataset}")
+    conda:
+        plan.env("model")
+    threads: settings.threads
+    resources:
+        **plan.model_resources(),
+    params:
+        **plan.model_params(),
+        code=plan.code("trace_task"),
+        rows=task_rows(task_shards.CAUSE),
+        traced_items=settings.tasks.traced_items,
+        chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
+        languages=task_settings("source_language", "target_language"),
+    script:
+        "../../scripts/trace_task.py"
+
+
 rule score_task:
     input:
         model=MODEL,
@@ -138,12 +164,22 @@ rule summarise_tasks:
         scores=task_scores,
         logits=for_each(rules.score_task.output.logits, TASK_PAIRS),
         ffn=for_each(rules.score_task.output.ffn, TASK_PAIRS),
+        causes=lambda wildcards: for_each(
+            rules.trace_task.output.causes, or_exit(tasks.traced_pairs)
+        ),
         fits=for_each(
             rules.fit_task.output.fit, TASK_PAIRS if settings.tasks.tuned else []
         ),
     output:
         **plan.tables(
-            "tasks", "answers", "scores", "groups", "differences", "signals", "fits"
+            "tasks",
+            "answers",
+            "scores",
+            "groups",
+            "differences",
+            "signals",
+            "causes",
+            "fits",
         ),
         **plan.depth_tables("tasks"),
     log:

@@ -245,7 +245,7 @@ class Chain:
 
     def _head_readers(self, followed: Sources) -> Iterator[Reader]:
         for (_, layer, head, _, position, source), own in followed.items():
-            direction = sum(edge["slope"] for edge in own)
+            direction = torch.stack([edge["slope"].cpu() for edge in own]).sum(0)
             columns = {"head_layer": layer, "head": head}
             columns |= {"head_position": position, "attends_to": source}
             for into, route in self.seen.routes(layer, head, position, source, direction).items():

@@ -35,8 +35,8 @@ class Component:
 
 def rows_of(units: Any) -> list[Row]:
     """A table's rows, one of them, or (layer, unit) pairs, as plain values."""
-    if isinstance(units, pd.Series):
-        units = pd.DataFrame([units.to_dict()])
+    if isinstance(units, pd.Series | Mapping):
+        units = pd.DataFrame([dict(units)])
     if not isinstance(units, pd.DataFrame):
         return [_pair_row(pair) for pair in _pairs(units)]
     if units.empty:

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from cyclopts import App, CycloptsError
 
@@ -75,6 +76,8 @@ def _dispatch(word: str = "--help", *rest: str) -> None:
         # Only the chosen call is imported, since most of them bring torch with them.
         command = command_for(getattr(twinlens, call)) if name == chosen else None
         app.command(App(name, summary, default_command=command, version_flags=[]))
+    serve = import_module("twinlens.workbench.server").serve if chosen == "serve" else None
+    app.command(App("serve", "Open a page in the browser on a model", default_command=serve))
     for name, summary in WORKFLOW_COMMANDS.items():
         app.command(App(name, summary))
     words = [chosen if chosen in COMMANDS else word, *rest]

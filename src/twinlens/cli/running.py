@@ -31,7 +31,8 @@ def run(call: Callable[..., Any], words: list[str], role: str, options: dict[str
     outputs = options.pop("output", [])
     written = _written_files(call.__name__, outputs, options.get("save_states"))
     read = [value for name, value in options.items() if name != "save_states"]
-    check_outputs(written, pd.Series([*words, *read], dtype=object).explode())
+    repeated = [one for value in read if isinstance(value, list) for one in value]
+    check_outputs(written, [*words, *read, *repeated])
     if role == "table":
         tables = _on_tables(call, words, options)
     else:

@@ -4,6 +4,7 @@ Nothing is known by name. Each finding is an exact identity between tensors of t
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -98,9 +99,11 @@ def read_layout(network: PreTrainedModel, probe: Tensor) -> EncoderLayout:
     """The layout of a network that has none of the user's hooks."""
     encoder = private_copy(network.get_encoder())
     calls: list[ModuleCall] = []  # in the order that they end
-    for path, module in _outer_modules(encoder):
-        module.register_forward_hook(partial(_record, calls, path), with_kwargs=True)
-    output = run_encoder(network, encoder, probe[None], torch.ones(1, len(probe)))
+    with ExitStack() as hooks:
+        for path, module in _outer_modules(encoder):
+            record = partial(_record, calls, path)
+            hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
+        output = run_encoder(network, encoder, probe[None], torch.ones(1, len(probe)))
     states = output.last_hidden_state.cpu()
     require_finite(states, network)
     _, positions, width = states.shape

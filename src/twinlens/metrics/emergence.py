@@ -23,8 +23,11 @@ def emergence(
 ) -> pd.DataFrame:
     """Follow each item of a DecoderLens table up the layers.
 
-    It takes the arguments of `score`, and `right`: the score from which an output is right. By
-    default that is chrF 50, BLEU 30 or an error rate of 0.1, and a short answer must be exact.
+    It takes the arguments of `score`, and one more.
+
+    Args:
+        right: The score from which an output is right. By default that is chrF 50, BLEU 30 or an
+            error rate of 0.1, and a short answer must be exact.
 
     Returns:
         A row for each item. `settled_layer`: from here on the output is the top layer's.

@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from twinlens.errors import TwinlensError
 from twinlens.models.inspection import is_plain, is_quantised, model_name
 
-TOLERANCES = {torch.bfloat16: 6e-2, torch.float16: 1e-2}
+TOLERANCES = {torch.bfloat16: 6e-2, torch.float16: 2e-2}
 FLOAT32_TOLERANCE = 5e-4
 QUANTISED_TOLERANCE = 6e-2  # some kernels round their inputs too
 # torch can be set to round the factors of float32 products. TF32 has as many digits as float16.

@@ -96,14 +96,18 @@ def storable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: str | Path, separator: str = ",") -> None:
-    """Write lists as JSON, and text so that no spreadsheet runs it as a formula."""
+    with atomic(path) as scratch:
+        scratch.write_text(csv_text(table, separator), encoding="utf-8", newline="")
+
+
+def csv_text(table: pd.DataFrame, separator: str = ",") -> str:
+    """With lists as JSON, and text such that no spreadsheet runs it as a formula."""
     texts = table.select_dtypes(exclude=["number", "bool"]).astype(object).map(_guarded)
     # Before Python 3.13, a lone carriage return is quoted only if all text is.
     has_return = any("\r" in str(cell) for name in texts for cell in (name, *texts[name]))
     quoting: Any = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
     guarded = table.assign(**texts).rename(columns=_guarded)
-    with atomic(path) as scratch:
-        guarded.to_csv(scratch, sep=separator, index=False, lineterminator="\n", quoting=quoting)
+    return guarded.to_csv(sep=separator, index=False, lineterminator="\n", quoting=quoting)
 
 
 def unguarded(cell: str) -> str:

@@ -52,7 +52,7 @@ DECLARED = (
         keys="item position layer",
         shown="position token target layer contribution attention_contribution "
         "cross_attention_contribution tokens experts stage",
-        also="scores units",
+        also="scores units unit_contributions",
         figure="tokens",
         words="Each layer's critical units are the FFN units that raise the target most. The "
         f"tokens are what those units respond to. {DIRECT}",

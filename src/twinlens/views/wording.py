@@ -30,7 +30,7 @@ FORMATS = {
     **dict.fromkeys(("contribution", "attention_contribution", "lead"), "{:+.2f}"),
     **dict.fromkeys(("cross_attention_contribution", "effect", "direct", "measured"), "{:+.2f}"),
     **dict.fromkeys(("source", "index", "unit"), "{:.0f}"),
-    **dict.fromkeys(("other_contribution", "value"), "{:+.2f}"),
+    "other_contribution": "{:+.2f}",
     **dict.fromkeys(("cut", "work_saved", "kl_closed", "shared_units", "others_changed"), "{:.0%}"),
     "share": "{:.1%}",
     "reference_logprob": "{:.1f}",

@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 
 from twinlens.studies.depth_figures import draw_depth
 from twinlens.tables.kinds import at_depth
+from twinlens.views.figures import effects
 from twinlens.views.panels import dots, facets, lines
+from twinlens.views.rows import prepared
 from twinlens.views.saving import Figures, Tables
 from twinlens.views.theme import colour
 
@@ -43,6 +45,8 @@ def draw(tables: Tables) -> Figures:
         largest = list(rows.groupby("group", sort=False)["n"].max().nlargest(MOST_LINES).index)
         paint, title = partial(_groups, order=largest), f"Score by group: {dataset}"
         yield f"groups--{dataset}", facets(at_depth(rows), paint, "model", title=title)
+    for dataset, rows in tables["causes"].groupby("dataset", sort=False):
+        yield f"causes--{dataset}", effects.draw(prepared(rows), f"Shared causes: {dataset}")
     if len(tables["exits"]):
         yield from draw_depth(tables)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from twinlens.causes.generate import generate
+from twinlens.causes.trace import trace
 from twinlens.errors import TwinlensError
 from twinlens.ffn.lens import ffn_lens
 from twinlens.ffn.logit_lens import logit_lens
@@ -61,6 +62,18 @@ def followed_answers(model: Model, items: pd.DataFrame, chat: bool) -> dict[str,
     targets = [own[0] for own in items["references"]]
     ffn = ffn_lens(model, as_prompts(model, items, chat), targets=targets)
     return {"outputs": rows, "ffn": _keyed(ffn, items)}
+
+
+def pooled_causes(model: Model, items: pd.DataFrame, chat: bool, **options: Any) -> pd.DataFrame:
+    """The heads and units that set the references apart, from each item's `versus` or `blank`."""
+    wanted = {name: list(items[name]) for name in ("contrast", "versus", "blank") if name in items}
+    prompts = list(items["prompt"])
+    if not model.has_encoder:
+        prompts, options = as_prompts(model, items, chat), {}
+        if "versus" in items:
+            wanted["versus"] = as_prompts(model, items, chat, "versus")
+    targets = [set(own) for own in items["references"]]
+    return trace(model, prompts, targets, pool=True, **wanted, **options)
 
 
 def as_prompts(model: Model, items: pd.DataFrame, chat: bool, column: str = "prompt") -> list[Any]:

@@ -61,6 +61,7 @@ class TasksSettings(Tunable):
     max_new_tokens: NewTokens | None = None
     num_beams: Beams = 1
     sublayers: bool = False
+    traced_items: Annotated[int, Field(ge=4, le=MOST_ITEMS)] = 100
 
 
 class Tasks(Study):
@@ -89,6 +90,10 @@ class Tasks(Study):
             for name, file in self.files.items()
             for model in file.models or self.settings.models
         ]
+
+    def traced_pairs(self) -> list[tuple[str, str]]:
+        """Those whose table has a `versus` or `blank` column."""
+        return [pair for pair in self.pairs() if {"versus", "blank"} & set(self.items(pair[1])[0])]
 
     def models(self) -> list[str]:
         return list(dict.fromkeys(model for model, _ in self.pairs()))
@@ -138,6 +143,11 @@ class Tasks(Study):
         for name, file in self.files.items():
             if not (file.models or self.settings.models):
                 raise TwinlensError(f"The task {name!r} has no model. Set `tasks.models`.")
+            items = self.items(name)[0]
+            if {"versus", "blank"} & set(items) and len(items) < 4:
+                raise TwinlensError(
+                    f"tasks.files.{name}: `versus` and `blank` need 4 rows or more."
+                )
             for clip in self.clips(name):
                 with under_key(f"tasks.files.{name}.path: "):
                     existing(clip)

@@ -12,6 +12,7 @@ from twinlens.studies.depth import CURVE, depth_tables
 from twinlens.studies.examples import at_top_layer, sample_examples
 from twinlens.studies.fitting import RAW, fits_table
 from twinlens.studies.quantities import claims_table
+from twinlens.tables.kinds import AUDITS
 from twinlens.tables.parquet import stack_frames
 
 LOGIT_LENS, FFN_LENS = "logit lens", "FFN Lens"
@@ -20,11 +21,18 @@ ITEM = ["model", "dataset", "item"]
 # Graded measures, which move before the output does.
 SIGNALS = ["reference_logprob", "leads", "lead", "contribution"]
 SHOWN_TOKENS = ["tokens", "rank", "probability", "contribution", "scores", "explained"]
+CAUSES = ["kind", "stack", "layer", "expert", "index", "effect", "low", "high", "direct", "count"]
+CAUSES += [name + end for name in AUDITS.split() for end in ("", "_low", "_high")]
 GAP = ["model", "baseline", "dataset", "lens", "layer", "baseline_layer", "measure", *ESTIMATE]
 
 
 def summarise(
-    scores: pd.DataFrame, logits: pd.DataFrame, ffn: pd.DataFrame, fits: pd.DataFrame, examples: int
+    scores: pd.DataFrame,
+    logits: pd.DataFrame,
+    ffn: pd.DataFrame,
+    causes: pd.DataFrame,
+    fits: pd.DataFrame,
+    examples: int,
 ) -> dict[str, pd.DataFrame]:
     """A decoder-only model has `scores` at its top layer alone, and rows in `logits` and `ffn`."""
     logits, ffn = logits.assign(lens=LOGIT_LENS), ffn.assign(lens=FFN_LENS)
@@ -42,6 +50,7 @@ def summarise(
         "groups": estimates(grouped, [*CURVE, "group", *place_columns(scores)]),
         "differences": differences(scores),
         "signals": _signals([by_layer, logits, ffn], places),
+        "causes": causes.reindex(columns=["model", "dataset", *CAUSES]),
         "fits": fits_table(fits),
         "claims": claims_table([]),
         "examples": _examples(scores, logits, ffn, examples),

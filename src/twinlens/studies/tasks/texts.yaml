@@ -39,7 +39,12 @@ figures:
     The score within each of the ten largest groups of a task's items, with 95% intervals: by layer for an encoder-decoder, and of its own
     answers for a decoder-only model.
 
+  causes: >-
+    The heads and units that the task's prompts share, by how far the reference falls when each takes its value from the `versus` prompt, or with the
+    words blanked. Half of the items ranked them, and the other half gave these means and 95% intervals. Above each panel is the share of
+    the whole gap that they close together, beside those with the largest direct effects and random ones.
 tables:
+  causes: The pooled heads and units of each task that has a `versus` or `blank` column, with the share of the gap that they close.
   answers: >-
     Each model's score on its own answers, and its difference from the task's first model on the same items, with 95% intervals.
     A difference whose interval holds 0 does not rank the two.

@@ -1,20 +1,35 @@
-"""One Chromium for all tests of pages."""
+"""Fixtures for the tests of pages: Chromium through Playwright, and Firefox through Marionette."""
 
 import shutil
 
 import pytest
+from marionette_driver.marionette import Marionette
 from playwright.sync_api import sync_playwright
 
-NAMES = "chromium", "chromium-browser", "google-chrome"
 PHONE = {"width": 375, "height": 700}
 
 
-@pytest.fixture(scope="package")
+def installed(*names):
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip(f"needs {names[0]}")
+    return path
+
+
+@pytest.fixture(scope="module")
 def browser():
-    if not (chromium := next(filter(None, map(shutil.which, NAMES)), None)):
-        pytest.skip("needs Chromium")
+    chromium = installed("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    program = installed("firefox-esr", "firefox")
+    driver = Marionette(bin=program, headless=True, port=0, gecko_log=str(tmp_path / "gecko.log"))
+    driver.start_session()
+    driver.timeout.implicit = 60
+    yield driver
+    driver.cleanup()
 
 
 @pytest.fixture
