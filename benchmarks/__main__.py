@@ -15,6 +15,7 @@ CASES = {
     "translation": ("translation", "run"),
     "busy": ("translation", "on_a_busy_machine"),
     "beams": ("translation", "with_beams"),
+    "whole": ("translation", "with_no_options"),
     "vocabulary": ("vocabulary", "run"),
     "speech": ("speech", "run"),
     "ffn": ("ffn", "run"),
@@ -27,8 +28,18 @@ CASES = {
     "tuned-speech": ("tuned", "speech"),
     "chain": ("chain", "run"),
     "quantised": ("quantised", "run"),
+    "lengths": ("scaling", "mixed_lengths"),
+    "ablations": ("scaling", "ablations"),
+    "long": ("scaling", "long_inputs"),
+    "patch": ("tracing", "patches"),
+    "trace": ("tracing", "traces"),
+    "ioi": ("causes", "indirect_objects"),
+    **{name: ("causes", name) for name in ("facts", "agreement", "steering", "controls")},
+    "compare": ("causes", "fine_tuning"),
+    "families": ("families", "run"),
 }
 NEED_REAL_DATA = ("capitals", "tuned-text", "tuned-speech")
+NEED_REAL_DATA += ("facts", "agreement", "steering", "controls", "compare")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")

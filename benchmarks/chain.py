@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import torch
-from twinlens.lm.trials import LAST, Trials
 
 from benchmarks.measure import estimate
 from benchmarks.workloads import five_shot_prompts
-from twinlens import ffn_chain, load
-from twinlens.ffn.units import FfnState, directions_of
+from twinlens import ffn_chain, ffn_lens, load
+from twinlens.ffn.units import Directions, ffn_states
+from twinlens.lm.edits import Edit, Part
+from twinlens.lm.passes import Trials
 from twinlens.lm.query import Query
 from twinlens.lm.self_check import checked_anatomy
 from twinlens.metrics.bootstrap import ratio, sum_draws
@@ -17,13 +18,15 @@ MODEL, PROMPTS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48
 
 
 def run(sources, device):
-    model, tokenizer = load(MODEL, device)
+    model, tokenizer = loaded = load(MODEL, device)
     prompts, anatomy = five_shot_prompts(sources, PROMPTS), checked_anatomy(model)
-    chains = ffn_chain((model, tokenizer), prompts, depth=1)
+    lens = ffn_lens((model, tokenizer), prompts)
+    best = lens.loc[lens.groupby("item")["contribution"].idxmax(), "layer"]
     rows = []
-    for item, edges in chains.groupby("item"):
+    for item, layer in enumerate(best):
+        edges = ffn_chain(loaded, prompts[item], layer, depth=1)
         ids = tokenizer(prompts[item])["input_ids"]
-        query = Query(item, ids, [len(ids) - 1], [edges["target"].iloc[0]])
+        query = Query.at_last_token(item, ids, int(edges["target"].iloc[0]))
         rows.append(_falls_in_push(anatomy, query, edges))
     table = pd.DataFrame(rows)
     whole = sum_draws(table.pop("push"), table.index)
@@ -37,15 +40,17 @@ def run(sources, device):
 def _falls_in_push(anatomy, query, edges):
     trials, layer = Trials(anatomy, [query]), edges["layer"].iloc[0]
     seen = trials.record
-    scale = anatomy.unembedding.norm.scale(seen.final)
-    direction = directions_of(anatomy.unembedding, scale, torch.tensor(query.targets)).centred
-    states = list(map(FfnState.recorded, anatomy.layers, seen.layers))
+    directions = Directions.towards(anatomy.unembedding, seen.final, query.targets, trials.logits())
+    states, direction = ffn_states(anatomy, seen), directions.along(centre=True)
     later = states[layer].critical_units(direction, len(edges["units"].iloc[0]))
     push = later.push(later.residual)
 
     def fall(units):
-        ablated = {(own, LAST): numbers for own, numbers in units.items()}
-        after = trials.record_with(trials.zeroing([ablated]))
+        visits = []
+        for own, numbers in units.items():
+            places = torch.tensor([(0, -1, number) for number in numbers])
+            visits += Edit(Part.of(anatomy.layers[own], "unit"), places).visits(1)
+        after = trials.record_with(visits)
         return float(push - later.push(after.layers[layer]["residual"]))
 
     units = edges[edges["kind"] == "unit"].dropna(subset="source")

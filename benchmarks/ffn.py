@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.measure import compare, profile
 from benchmarks.workloads import five_shot_prompts
 from twinlens import ffn_lens
+from twinlens.models.model import Model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -21,11 +22,14 @@ def run(sources, device):
     traced = nnsight.NNsight(copy.deepcopy(model))  # it hooks the modules that it is given
     prompts, layers = five_shot_prompts(sources, 64), model.model.layers
 
-    def ours(prompts=prompts, **options):
-        return ffn_lens((model, tokenizer), prompts, **options)["token_ids"].tolist()
+    loaded = Model(model, tokenizer)
 
-    def erasure():
-        ours(reading="erasure")
+    def ours(prompts=prompts, reading="span", **options):
+        table = ffn_lens(loaded, prompts, reading=reading, centre=reading != "span", **options)
+        return table["token_ids"].tolist()
+
+    def weighted():
+        ours(reading="weighted")
 
     def encoded(prompts):
         inputs = tokenizer(prompts, padding=True, return_tensors="pt").to(device)
@@ -84,7 +88,7 @@ def run(sources, device):
         "one bare forward pass": (bare_forward, 1),
         "TransformerLens": (on_transformer_lens, 1),
         "nnsight": (on_nnsight, 1),
-        "twinlens with erasure": (erasure, 1),
+        "twinlens with the weighted reading": (weighted, 1),
         "one item and layer at a time": (
             lambda: [row for p in prompts[:8] for row in one_prompt(p)],
             8 / 64,

@@ -3,26 +3,28 @@
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
-from twinlens.lm.families import family_of
-from twinlens.models.loading import Placement, opened
 
-from benchmarks.measure import timed
+from benchmarks.measure import compare, timed
 from benchmarks.workloads import clips, five_shot_prompts, sentences
-from twinlens import ablate, decoder_lens, ffn_lens, load, logit_lens, tune
+from twinlens import ablate, decoder_lens, describe_units, ffn_lens, load, logit_lens, trace, tune
+from twinlens.lm.model import language_model
 from twinlens.studies.ffn.extraction import extract
-from twinlens.tables.storing import table_writer
+from twinlens.tables.parquet import table_writer
 
 DECODER_ONLY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 BUDGET_GB = 0.25  # small, so that the smaller job already fills a batch
 
 
 def run(sources, device):
     cases = [(work, five_shot_prompts, 48) for work in (_extract, _erase_and_ablate, _logit_lens)]
-    for work, inputs, count in [*cases, (_translate, sentences, 8), (_tune, sentences, 160)]:
+    cases += [(_describe, five_shot_prompts, 48), (_translate, sentences, 8)]
+    for work, inputs, count in [*cases, (_tune, sentences, 160)]:
         small, large = (_alone(work, inputs(sources, n), device) for n in (count, 10 * count))
         print(
             f"{work.__doc__}, {count} then {10 * count} items: "
@@ -36,15 +38,65 @@ def largest_whisper(sources, device):
     print(f"{_transcribe.__doc__}: {seconds:.0f} s, {peak:.2f} GB")
 
 
+def long_inputs(sources, device):
+    seconds, peak = _alone(_trace, " ".join(sentences(sources, 60)), device)
+    print(f"{_trace.__doc__}: {seconds:.0f} s, {peak:.2f} GB")
+
+
+def mixed_lengths(sources, device):
+    model = load(GPT2, device)
+    long = _first_tokens(model, " ".join(sentences(sources, 60)), 1000)
+    for count in (15, 150):
+        short = [f"Sentence number {number} is about" for number in range(count)]
+
+        def together(short=short):
+            ffn_lens(model, [*short, long])
+
+        def apart(short=short):
+            ffn_lens(model, short), ffn_lens(model, long)
+
+        print(f"{count} short prompts and one of 1,000 tokens")
+        compare(apart, {"in one call": (together, 1)})
+
+
+def ablations(_sources, device):
+    model, seconds = load(GPT2, device), []
+    for count in (50, 500):
+        prompts = [f"Sentence number {number} is about" for number in range(count)]
+        rows = ffn_lens(model, prompts, targets=range(1000, 1000 + count)).query("layer == 9")
+        seconds.append(timed(partial(ablate, model, prompts, rows))[0])
+    print(
+        f"50 then 500 items: {seconds[0]:.1f} then {seconds[1]:.1f} s ({seconds[1] / seconds[0]:.1f}x)"
+    )
+
+
+def _first_tokens(model, text, count):
+    ids = model.tokenizer(text, verbose=False)["input_ids"]
+    assert len(ids) >= count
+    return model.tokenizer.decode(ids[:count])
+
+
+def _trace(text, device):
+    """A trace of 1,000 tokens on GPT-2, with no options"""
+    model = load(GPT2, device)
+    trace(model, _first_tokens(model, text, 1000))
+
+
+def _describe(texts, device):
+    """Describing 30 units"""
+    units = [(layer, 7) for layer in range(30)]
+    describe_units(DECODER_ONLY, units, texts, memory_gb=BUDGET_GB, device=device)
+
+
 def _extract(prompts, device):
     """FFN extraction on SmolLM2-135M"""
     items = pd.DataFrame({"prompt": prompts}).reset_index(names="item")
     with (
-        opened(DECODER_ONLY, family_of, Placement(device)) as pair,
+        language_model(DECODER_ONLY, device=device, memory_gb=BUDGET_GB) as lm,
         tempfile.TemporaryDirectory() as folder,
         table_writer(Path(folder, "layers.parquet"), {}) as append,
     ):
-        for _, layers in extract(*pair, items, 256, 2, BUDGET_GB):
+        for _, layers in extract(lm, items, 256, 2):
             append(layers)
 
 

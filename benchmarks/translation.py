@@ -26,6 +26,19 @@ def run(sources, device):
         profile(partial(ours, texts), seconds)
 
 
+def with_no_options(sources, device):
+    """Outputs are whole and loops stop, where the baseline must go on to a cap."""
+    model, texts = load(MODEL, device), sentences(sources, 32)
+
+    def ours():
+        decoder_lens(model, texts)
+
+    def generating():
+        on_texts(*model, texts, model.network.encoder.final_layer_norm, new_tokens=128)
+
+    compare(ours, {f"{BASELINE}, at a cap of 128": (generating, 1)})
+
+
 def on_a_busy_machine(sources, device):
     ours, generating = _contenders(device)
     texts = sentences(sources, 32)
@@ -50,10 +63,10 @@ def with_beams(sources, device):
 
 
 def _contenders(device):
-    model, tokenizer = load(MODEL, device)
+    model, tokenizer = loaded = load(MODEL, device)
 
     def ours(texts, **options):
-        table = decoder_lens((model, tokenizer), texts, max_new_tokens=NEW_TOKENS, **options)
+        table = decoder_lens(loaded, texts, max_new_tokens=NEW_TOKENS, **options)
         return table["output"].tolist()
 
     ours(["Warm up, and run the self-check."], layers=[8])
