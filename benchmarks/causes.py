@@ -61,9 +61,7 @@ def facts(sources, device):
                 len(tokens) / (len(model.tokenizer(known["text"][item])["input_ids"]) - tokens[0])
             )
         closed = table.query("kind == 'unit'").groupby("item").first().filter(regex="^closed")
-        print(
-            f"{name}, {len(known)} facts: {_mean(on_subject)} of the top 30 units lie on the subject"
-        )
+        print(f"{name}, {len(known)} facts: {_mean(on_subject)} of the top 30 are on the subject")
         print(f"  it has {_mean(chance)} of the tokens that the blank can change")
         print(f"  median share of the gap closed: {closed.median().round(2).to_dict()}")
         chosen = (

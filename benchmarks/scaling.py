@@ -65,9 +65,7 @@ def ablations(_sources, device):
         prompts = [f"Sentence number {number} is about" for number in range(count)]
         rows = ffn_lens(model, prompts, targets=range(1000, 1000 + count)).query("layer == 9")
         seconds.append(timed(partial(ablate, model, prompts, rows))[0])
-    print(
-        f"50 then 500 items: {seconds[0]:.1f} then {seconds[1]:.1f} s ({seconds[1] / seconds[0]:.1f}x)"
-    )
+    print(f"50, 500 items: {seconds[0]:.1f}, {seconds[1]:.1f} s ({seconds[1] / seconds[0]:.1f}x)")
 
 
 def _first_tokens(model, text, count):

@@ -2,8 +2,7 @@ from pathlib import Path
 
 from twinlens.pipeline.running import current_job
 from twinlens.studies.ffn.summary import COLUMNS, summarise
-from twinlens.tables.parquet import read_parquet
-from twinlens.tables.storing import stack_frames
+from twinlens.tables.parquet import read_parquet, stack_frames
 
 
 def tables_in(folder):

@@ -14,7 +14,8 @@ import pandas as pd
 import pytest
 import world
 
-from twinlens.tables.storing import read_metadata, write_table
+from twinlens.tables.parquet import write_table
+from twinlens.tables.storing import read_metadata
 
 pytestmark = pytest.mark.conda
 # By default they are shared with `make run SDM=conda`.

@@ -11,8 +11,14 @@ import pandas as pd
 
 from twinlens.files import atomic
 from twinlens.pipeline.gpus import hardware
-from twinlens.tables.parquet import package_versions, read_parquet, stored_metadata, table_writer
-from twinlens.tables.storing import export, read_metadata, stack_frames
+from twinlens.tables.parquet import (
+    package_versions,
+    read_parquet,
+    stack_frames,
+    stored_metadata,
+    table_writer,
+)
+from twinlens.tables.storing import export, read_metadata
 
 
 class Job:
@@ -57,7 +63,9 @@ class Job:
         rows = self.read(name)
         if rows.empty:
             return rows
-        return self.read("item_list", columns).merge(rows, on="item", validate="one_to_many")
+        items = self.read("item_list", columns)
+        rows = rows.drop(columns=items.columns.drop("item"), errors="ignore")
+        return items.merge(rows, on="item", validate="one_to_many")
 
     def description_of(self, name: str) -> dict[str, Any]:
         """The lens and settings behind an input's shards, to pass on to `write`."""

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from twinlens.tables.storing import stack_frames
+from twinlens.tables.parquet import stack_frames
 
 COLUMNS = ["model", "dataset", "item", "prompt", "reference", "right", "layer", "output", "label"]
 # These come along where a study has them.

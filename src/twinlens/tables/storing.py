@@ -25,9 +25,6 @@ from twinlens.tables.parquet import (
     write_for_pandas,
     write_table,
 )
-from twinlens.tables.parquet import read_batches as read_batches
-from twinlens.tables.parquet import stack_frames as stack_frames
-from twinlens.tables.parquet import table_writer as table_writer
 from twinlens.tables.texts import csv_rows, json_records, read_exactly, read_text
 
 SEPARATOR = {".csv": ",", ".tsv": "\t"}

@@ -12,7 +12,7 @@ from twinlens.ffn.names import MAIN_STAGES
 from twinlens.ffn.units import Directions, Units, ffn_states
 from twinlens.lm.edits import Edit, Part, mean_embedding
 from twinlens.lm.model import LanguageModel
-from twinlens.lm.passes import Trials, next_token_logits
+from twinlens.lm.passes import Record, Trials, next_token_logits
 from twinlens.lm.query import Query
 from twinlens.lm.words import Text, whole_words
 from twinlens.models.sites import Site
@@ -76,19 +76,20 @@ def origins(
         trials, own = Trials(lm.anatomy, queries), _of_batch(stages, queries)
         critical = lens.critical(ffn_states(lm.anatomy, trials.record), _directions(trials))
 
-        def pushes(visits: list) -> np.ndarray:
-            pairs = zip(critical, trials.record_with(visits).layers, strict=True)
+        def pushes(run: Record) -> np.ndarray:
+            pairs = zip(critical, run.layers, strict=True)
             by_layer = [units.push(seen["residual"]).cpu() for units, seen in pairs]
             return torch.stack(by_layer, 1).numpy()[own["row"], own["layer"]]
 
-        whole = pushes([])
+        whole = pushes(trials.record)
         for blanked in (SOURCE_WORD, ANOTHER_WORD):
             places = [
                 (row, token - len(query.ids), 0)
                 for row, query in enumerate(queries)
                 for token in words[query.item][blanked]
             ]
-            left = pushes(Edit(tokens, torch.tensor(places), mean.expand_as).visits(len(queries)))
+            blanking = Edit(tokens, torch.tensor(places), mean.expand_as)
+            left = pushes(trials.record_with(blanking.visits(len(queries))))
             by_stage = own.assign(push=whole, push_lost=whole - left).groupby(["item", "stage"])
             yield by_stage[["push", "push_lost"]].sum().reset_index().assign(blanked=blanked)
 

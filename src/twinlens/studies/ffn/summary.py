@@ -44,7 +44,7 @@ from twinlens.studies.ffn.variants import (
     WEIGHTED,
 )
 from twinlens.studies.quantities import claims_table
-from twinlens.tables.storing import stack_frames
+from twinlens.tables.parquet import stack_frames
 
 Tables = dict[str, pd.DataFrame]
 
