@@ -5,7 +5,7 @@ from twinlens.studies.tasks.lenses import lens_inputs
 with current_job() as job:
     fit_lens(
         job,
-        lens_inputs(job.read("fit_items")),
+        lens_inputs(job.rows()),
         sublayers=job.params.sublayers,
         **job.params.languages,
     )

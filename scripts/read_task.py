@@ -5,6 +5,5 @@ from twinlens.tables.audio import check_clip
 with current_job() as job:
     for clip in job.input.clips:
         check_clip(clip, clip)
-    tested, unlabelled = read_task(job.input.own, fit=job.input.get("fit"), **job.params.reading)
+    tested, _ = read_task(job.input.own, fit=job.input.get("fit"), **job.params.reading)
     job.write("item_list", tested)
-    job.write("fit_items", unlabelled)

@@ -2,11 +2,9 @@ from twinlens import load
 from twinlens.pipeline.decoding import decode_shard, has_encoder
 from twinlens.pipeline.running import current_job
 from twinlens.studies.tasks.lenses import decoder_options, followed_answers, lens_inputs
-from twinlens.studies.tasks.shards import ANSWER, shard_of
 
 with current_job() as job:
-    params = job.params
-    items = shard_of(job.read("item_list"), ANSWER, job.wildcards.shard, params.max_items)
+    params, items = job.params, job.rows()
     job.write_empty()
     if has_encoder(job):
         decode_shard(job, items, lens_inputs(items), **decoder_options(items, **params.languages))

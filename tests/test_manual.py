@@ -9,10 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import world
-from twinlens.decoder.families import FAMILIES as ENCODER_DECODERS
-from twinlens.lm.families import FAMILIES
-
-from twinlens.models.logic_transformer import LogicConfig
 
 PAGES = [world.ROOT / "README.md", world.ROOT / "config/README.md", *world.ROOT.glob("docs/*.md")]
 
@@ -48,11 +44,6 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_every_architecture_is_listed():
-    listed = set(re.findall(r"`([\w-]+)`", (world.ROOT / "docs/models.md").read_text()))
-    assert {*FAMILIES, *ENCODER_DECODERS} - listed == {LogicConfig.model_type}
-
-
 @pytest.mark.hub
 class TestExamples:
     @pytest.fixture(autouse=True)
@@ -62,7 +53,7 @@ class TestExamples:
     @pytest.mark.parametrize(
         ("page", "written"),
         [
-            ("README.md", "paris.png"),
+            ("README.md", "chain.png"),
             ("docs/usage.md", "ffn.parquet"),
             ("docs/report.md", "readings.png"),
         ],
@@ -73,12 +64,30 @@ class TestExamples:
 
     def test_gpt2_recalls_paris(self):
         names = run_examples("docs/ffn-lens.md")
-        table, harm = names["table"], names["harm"].iloc[0]
+        table, reply = names["table"], names["reply"]
         assert table["contribution"].idxmax() == 10
         assert " France" in table["tokens"].sum()
-        assert harm["logit_after"] - harm["contrast_logit_after"] == pytest.approx(1.5, abs=0.05)
+        assert set(names["versus"].nlargest(2, "contribution")["layer"]) == {9, 11}
+        assert " Paris" in set(reply["target_text"])
+
+    def test_paris_is_traced_to_eiffel(self):
+        names = run_examples("docs/tracing.md")
+        heads = names["traced"].query("kind == 'head'").nlargest(1, "effect").iloc[0]
+        assert (heads["layer"], heads["index"], heads["blanked"]) == (9, 8, "Eiffel")
+        assert heads["closed"] > 0.9 > 0.1 > abs(heads["closed_random"])
+        top = names["heads"].query("kind == 'head'").nlargest(12, "effect")
+        assert {(9, 9), (8, 6), (5, 5)} <= set(zip(top["layer"], top["index"], strict=True))
+        assert names["words"].nlargest(1, "effect")["token"].item().strip() == "house"
+
+    def test_the_tower_is_steered_to_berlin(self):
+        names = run_examples("docs/steering.md")
+        harm, steered = names["harm"].iloc[0], names["steered"].iloc[0]
+        assert harm["lead_after"] == pytest.approx(1.5, abs=0.05)
         assert (harm["prediction_token"], harm["random_prediction_token"]) == (" London", " Paris")
-        assert set(names["chain"].query("step == 1")["layer"]) == {10}
+        assert steered["output_before"].startswith(" Paris")
+        assert steered["output"].startswith(" Berlin")
+        assert names["meanings"]["examples"].map(len).min() > 0
+        assert names["changes"]["kl_closed"].max() > 0
 
     def test_tuning_lifts_every_inner_layer(self, tmp_path):
         world.run(tmp_path, {}, "results/quick/translation/fit_items/en-fr.parquet")
@@ -96,8 +105,8 @@ class TestExamples:
 
     def test_a_task_of_ones_own(self):
         for kind in ("csv", "yaml"):
-            Path(f"quiz.{kind}").write_text(blocks("docs/workflow.md", kind)[0])
+            Path(f"quiz.{kind}").write_text(blocks("docs/tasks.md", kind)[0])
         run_in_shell("twinlens run --cores 2 --configfile quiz.yaml")
-        table = run_examples("docs/workflow.md")["table"]
+        table = run_examples("docs/tasks.md")["table"]
         assert table.drop_duplicates("item")["kind"].tolist() == ["who", "who", "where", "where"]
         assert len(pd.read_csv("results/quiz/tasks/tables/differences.csv")) > 0

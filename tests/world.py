@@ -52,6 +52,10 @@ def hub_handler(requests):
             path = self.path.partition("?")[0]
             if listing := re.match(r"/api/models/([^/]+/[^/]+)(/tree)?", path):
                 return self._describe(*listing.groups())
+            if path.startswith("/gated/"):
+                self.send_response(403)
+                self.send_header("X-Error-Code", "GatedRepo")
+                return self.end_headers()
             self.path = re.sub(r"/resolve/[^/]+", "", path)
             return super().do_GET() if self.command == "GET" else super().do_HEAD()
 
@@ -67,9 +71,8 @@ def hub_handler(requests):
             sizes = {str(f.relative_to(folder)): f.stat().st_size for f in folder.rglob("*.*")}
             tree = [{"type": "file", "path": f, "size": n, "oid": COMMIT} for f, n in sizes.items()]
             info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": f} for f in sizes]}
-            is_gated = name.startswith("gated/")
-            self.send_response(403 if is_gated else 200 if sizes else 404)
-            self.send_header("X-Error-Code", "GatedRepo" if is_gated else "RepoNotFound")
+            self.send_response(200 if sizes else 404)
+            self.send_header("X-Error-Code", "RepoNotFound")
             self.end_headers()
             self.wfile.write(json.dumps(tree if is_tree else info).encode())
 

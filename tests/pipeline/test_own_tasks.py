@@ -12,7 +12,7 @@ import twinlens
 QUESTIONS = [f"What comes after {number} in this list?" for number in (7, 3, 12, 5, 40, 1, 9, 22)]
 ANSWERS = ["8", "4", "13", "6", "41", "2", "10", "23"]
 TABLE = pd.DataFrame({"Question": QUESTIONS, "Answer": ANSWERS, "kind": ["a", "b"] * 4})
-TABLE = TABLE.assign(layer=range(10, 18), probability=7, wrong="0")
+TABLE = TABLE.assign(layer=range(10, 18), probability=7, wrong="0", blank="comes after")
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +86,12 @@ def test_each_model_gets_its_lenses_and_all_are_scored_alike(results):
     ]
 
 
+def test_words_to_blank_add_a_pooled_trace(results):
+    causes = pd.read_parquet(results / "tasks/tables/causes.parquet")
+    assert set(causes["model"]) == {"t5", "llama"}
+    assert causes.groupby("model")["effect"].count().min() > 0
+
+
 def test_the_report_is_of_the_tasks_alone(results):
     assert pd.read_csv(results / "claims.csv").empty
     assert QUESTIONS[0] in (results / "report.html").read_text()
@@ -102,5 +108,11 @@ def test_an_edit_repeats_only_what_it_touches(config, results):
         return [jobs.get(f"{stage}_task", 0) for stage in ("decode", "weigh", "score")]
 
     assert planned(TABLE.replace({"Answer": {"13": "thirteen"}})) == [0, 2, 2]  # one for each model
-    added = TABLE[:1].assign(Question="What comes first?")
+    added = TABLE[:1].assign(Question="What comes after none?")
     assert planned(pd.concat([added, TABLE[::-1]])) == [2, 2, 2]
+    world.run(*config, "results/quick/tasks/t5/quiz/scores.parquet")
+    rescored = twinlens.read_table(results / "tasks/t5/quiz/scores.parquet")
+    assert rescored.drop_duplicates("item")["Question"].tolist()[:2] == [
+        "What comes after none?",
+        QUESTIONS[-1],
+    ]

@@ -178,7 +178,7 @@ def test_library_code_reruns_only_the_stages_that_use_it(finished, tmp_path):
     (package / "_bundle").symlink_to(world.ROOT)
     for name, line in (
         ("metrics/overlap.py", "EDITED = True"),
-        ("decoder/greedy.py", "# A comment."),
+        ("decoder/search.py", "# A comment."),
     ):
         (package / name).write_text(f"{(package / name).read_text()}\n{line}\n")
     assert jobs(run(*finished, "-n", PYTHONPATH=str(tmp_path))).keys() == {"score_speech"} | after(

@@ -83,11 +83,23 @@ def task_inputs(wildcards):
     }
 
 
-def task_rows(columns):
-    """In place of the table's date, so that an edit reruns only the shards that it touches."""
-    return lambda wildcards: tasks.shard_digest(
-        wildcards.dataset, wildcards.model, wildcards.get("shard", "1of1"), columns
-    )
+def task_rows(columns=None):
+    """A model job's rows, or with no columns those to fit on. It reruns only if they change.
+
+    They are no input file: Snakemake would rerun every reader of an edited table, or, were the
+    file `ancient`, none. A param that takes `input` is not tracked, so the digest stands for it.
+    """
+
+    def rows(wildcards):
+        if columns is None:
+            return tasks.items(wildcards.dataset)[1]
+        shard = wildcards.get("shard", "1of1")
+        return tasks.shard(wildcards.dataset, wildcards.model, shard, columns)
+
+    return {
+        "rows": lambda wildcards, input: rows(wildcards).to_dict("list"),
+        "digest": lambda wildcards: task_shards.digest(rows(wildcards)),
+    }
 
 
 def task_scores(wildcards):

@@ -10,7 +10,6 @@ rule read_task:
         unpack(task_inputs),
     output:
         item_list=f"{RESULTS}/tasks/items/{{dataset}}.parquet",
-        fit_items=f"{RESULTS}/tasks/fit_items/{{dataset}}.parquet",
     log:
         plan.log("read_task/{dataset}"),
     localrule: True
@@ -26,7 +25,6 @@ rule read_task:
 rule fit_task:
     input:
         model=MODEL,
-        fit_items=ancient(rules.read_task.output.fit_items),
     output:
         **fitted(TASK),
     log:
@@ -40,8 +38,8 @@ rule fit_task:
         **plan.model_resources(),
     params:
         **plan.placement_params(),
+        **task_rows(),
         code=plan.code("fit_task"),
-        rows=lambda wildcards: task_shards.digest(tasks.items(wildcards.dataset)[1]),
         languages=task_settings("source_language"),
         sublayers=settings.tasks.sublayers,
     script:
@@ -51,7 +49,6 @@ rule fit_task:
 rule decode_task:
     input:
         model=MODEL,
-        item_list=ancient(rules.read_task.output.item_list),
         tuned=if_tuned(rules.fit_task.output.lens),
     output:
         **decoded(TASK),
@@ -66,8 +63,8 @@ rule decode_task:
         **plan.model_resources(),
     params:
         **plan.model_params(),
+        **task_rows(task_shards.INPUT),
         code=plan.code("decode_task"),
-        rows=task_rows(task_shards.INPUT),
         chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
         decoding=settings.tasks.pick("max_new_tokens", "num_beams", "sublayers"),
         languages=task_settings(
@@ -81,7 +78,6 @@ rule decode_task:
 rule weigh_task:
     input:
         model=MODEL,
-        item_list=ancient(rules.read_task.output.item_list),
         tuned=if_tuned(rules.fit_task.output.lens),
     output:
         outputs=f"{TASK}/{{lens}}references-{{shard}}.parquet",
@@ -97,8 +93,8 @@ rule weigh_task:
         **plan.model_resources(),
     params:
         **plan.model_params(),
+        **task_rows(task_shards.ANSWER),
         code=plan.code("weigh_task"),
-        rows=task_rows(task_shards.ANSWER),
         chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
         decoding={"max_new_tokens": 1, "sublayers": settings.tasks.sublayers},
         languages=task_settings(
@@ -111,7 +107,6 @@ rule weigh_task:
 rule trace_task:
     input:
         model=MODEL,
-        item_list=ancient(rules.read_task.output.item_list),
     output:
         causes=f"{TASK}/causes.parquet",
     log:
@@ -125,8 +120,8 @@ rule trace_task:
         **plan.model_resources(),
     params:
         **plan.model_params(),
+        **task_rows(task_shards.CAUSE),
         code=plan.code("trace_task"),
-        rows=task_rows(task_shards.CAUSE),
         traced_items=settings.tasks.traced_items,
         chat=lambda wildcards: tasks.files[wildcards.dataset].chat,
         languages=task_settings("source_language", "target_language"),

@@ -164,8 +164,8 @@ def _compare(
         }
         table[f"{kind}s_ablated"] = table["item"].map(counts)
     table = table.assign(**_standing(before, targets, "{}_before"))
-    for prefix, own in (("", chosen), ("random_", random), ("matched_", matched)):
-        after = run(_zeroing(stacks, queries, own))
+    for prefix, zeroed in (("", chosen), ("random_", random), ("matched_", matched)):
+        after = run(_zeroing(stacks, queries, zeroed))
         table = table.assign(**_standing(after, targets, prefix + "{}_after"))
         table[f"{prefix}prediction"] = after.argmax(1)
         table[f"{prefix}prediction_token"] = table[f"{prefix}prediction"].map(stacks.spell)

@@ -100,7 +100,7 @@ def components_in(row: Row) -> Iterator[Component]:
 
 
 def number_in(row: Mapping[str, Any], name: str, *, is_needed: bool = False) -> int | None:
-    value = row.get(name)
+    value: Any = row.get(name)
     if value is None and not is_needed:
         return None
     if not is_whole(value) or value < 0:

@@ -142,8 +142,8 @@ class Runs:
                     places[name].append(torch.cartesian_prod(*map(torch.tensor, axes)))
             visits = []
             for name, own in places.items():
-                row, token, number = (where := torch.cat(own)).unbind(1)
-                values = second[name][row % self.rows(name), token, number]
+                row, token, component = (where := torch.cat(own)).unbind(1)
+                values = second[name][row % self.rows(name), token, component]
                 edit = Edit(self.stacks.parts[name], where, values.to)
                 visits.append((name, edit.visits(len(batch) * self.rows(name))))
             return (self.value - self.run(self.first, visits, len(batch))).tolist()

@@ -151,7 +151,7 @@ class SecondRuns:
             assert runs.question.encoded
             seconds = float(runs.question.encoded.columns["end"])
             is_numbers = len(wanted) % 2 == 0 and all(isinstance(one, Real) for one in wanted)
-            pairs = np.reshape(wanted, (-1, 2)) if is_numbers else []
+            pairs = np.reshape(wanted if is_numbers else [], (-1, 2))
             if not is_numbers or not all(0 <= start < min(end, seconds) for start, end in pairs):
                 raise TwinlensError(
                     f"blank must be a start and an end within the clip's {seconds:.1f} seconds, "

@@ -256,8 +256,8 @@ def _parts_by_name(
         yield PartName(stack, "attention", index), Part.at(Site(attentions[0][0], "output"))
         yield PartName(stack, "ffn", index), Part.at(Site(downs[0], "output"))
         for kind, (heads_out, attention) in zip(("head", "cross_head"), attentions, strict=False):
-            count = getattr(attention, "num_heads", None) or getattr(attention, "n_heads", None)
-            count = count or shape_of(heads_out)[1] // attention.head_dim
+            sizes = vars(attention)
+            count = sizes.get("n_heads") or shape_of(heads_out)[1] // sizes["head_dim"]
             yield PartName(stack, kind, index), Part.at(Site(heads_out, "input"), count)
         yield (
             PartName(stack, "unit", index),

@@ -127,10 +127,10 @@ class Traced:
             if anatomy.is_hooked:
                 check(anatomy, [runs.question.query()])
             effects = DirectEffects(runs, anatomy)
-            visits = [
-                (own.sites["residual"], partial(keep, n)) for n, own in enumerate(anatomy.layers)
-            ]
-            first = runs.record(runs.first, names, effects.recorders() + visits)
+            visits = effects.recorders()
+            for index, layer in enumerate(anatomy.layers):
+                visits.append((layer.sites["residual"], partial(keep, index)))
+            first = runs.record(runs.first, names, visits)
             direct = effects.of(first)
         else:
             first = runs.record(runs.first, names)

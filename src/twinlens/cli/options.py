@@ -94,7 +94,8 @@ def positions(text: str) -> str | list[int]:
 
 def _arguments(call: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     """Each argument's type and default, with those that `**options: Unpack[...]` stands for."""
-    hints, found = get_type_hints(call), {}
+    hints = get_type_hints(call)
+    found: dict[str, tuple[Any, Any]] = {}
     for name, argument in inspect.signature(call).parameters.items():
         if argument.kind is Parameter.VAR_KEYWORD:
             unpacked = get_type_hints(get_args(hints[name])[0])
@@ -124,7 +125,7 @@ def _helps(call: Callable[..., Any]) -> dict[str, str]:
 def _typed_as(name: str, hint: Any) -> Any:
     """The one of an argument's types that can be typed. A list is an option that is repeated."""
     members = get_args(hint) if get_origin(hint) is not list else ()
-    takes_texts = str in members and Sequence in map(get_origin, members)
+    takes_texts = str in members and any(get_origin(member) is Sequence for member in members)
     if name == "positions":
         return str
     if takes_texts or hint == list[str] or name in (*FOR_EACH_INPUT, "others"):

@@ -213,8 +213,9 @@ def _by_line(path: str, numbers: Sequence[int], *, whole: bool) -> list[str | No
 
 def _lines_of(inputs: Inputs) -> list[int] | None:
     is_text_file = inputs.file is not None and _suffix(inputs.file) == ".txt"
-    has_lines = is_text_file and inputs.rows is not None and list(inputs.rows) == ["text"]
-    return inputs.rows.index.tolist() if has_lines else None
+    if is_text_file and inputs.rows is not None and list(inputs.rows) == ["text"]:
+        return inputs.rows.index.tolist()
+    return None
 
 
 def _with_input_columns(table: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from twinlens.decoder.rules import Allowance, TokenRules
 from twinlens.decoder.stepping import Stepper
 from twinlens.models.kernels import logit_chunks, top_tokens
 from twinlens.models.top_tokens import TopTokens
-from twinlens.models.weights import bias_of, weight_of
+from twinlens.models.weights import bias_of, shape_of, weight_of
 
 
 @dataclass
@@ -221,7 +221,7 @@ def _candidates(
 
     There are enough that every beam goes on, however many are end tokens.
     """
-    beams, vocabulary = scores.shape[1], parts.head.out_features
+    beams, vocabulary = scores.shape[1], shape_of(parts.head)[0]
     count = (1 + len(rules.end_tokens)) * beams
     per_beam = min(vocabulary, beams + len(rules.end_tokens))
     tokens, log_probabilities = [], []

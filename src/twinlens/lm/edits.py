@@ -53,7 +53,7 @@ class Edit:
         return own.index_put(places, self.change(own[places]).to(own)).view_as(activations)
 
 
-def mean_embedding(table: nn.Module) -> Tensor:
+def mean_embedding(table: nn.Embedding) -> Tensor:
     """What a blanked token is given: the mean of all that an embedding gives."""
     every_token = torch.arange(len(table.weight), device=table.weight.device)
     sums = [table(own).sum(0, dtype=torch.float32) for own in every_token.split(WIDENED_ROWS)]

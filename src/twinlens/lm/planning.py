@@ -149,9 +149,9 @@ def run_queries(
             yield from in_batches(run, [range(len(planned))], 1, label)
             continue
         groups = group_queries(anatomy, planned, new_tokens)
-        batches = []
+        batches: list[list[int]] = []
         for group in groups:
             own = [planned[index] for index in group]
             size = budget.batch_size or batch_size_for(anatomy, own, new_tokens, budget.memory_gb)
-            batches += np.array_split(group, math.ceil(len(group) / size))
+            batches += map(list, np.array_split(group, math.ceil(len(group) / size)))
         yield from in_batches(run, batches, max(map(len, batches)), label)

@@ -236,21 +236,23 @@ def _dense_layout(down: Call, calls: list[Call]) -> DenseLayout | None:
     before = [call for call in calls[: calls.index(down)] if call.parent == down.parent]
     halves = slice(units), slice(units, None), slice(0, None, 2), slice(1, None, 2)
     cuts = {units: [slice(None)], 2 * units: halves}
-    keys = [
+    keys: list[tuple[tuple[str, slice] | None, Tensor]] = [
         ((call.path, rows), call.output[:, rows])
         for call in before
         if _is_linear(call.module) and len(call.output) == len(down.input)
         for rows in cuts.get(call.output.shape[1], [])
     ]
     guesses = []
-    for (gate, gated), (up, raised) in permutations([*keys, (None, 1)], 2):
+    for (gate, gated), (up, raised) in permutations([*keys, (None, down.input.new_ones(()))], 2):
         if gate is None:
             continue
         modules = [
             call for call in before if not _is_linear(call.module) and _same(call.input, gated)
         ]
-        activations = [(call.path, call.output) for call in modules if not _is_norm(call.module)]
-        for activation, activated in activations or [(None, nn.functional.silu(gated))]:
+        activations: dict[str | None, Tensor] = {
+            call.path: call.output for call in modules if not _is_norm(call.module)
+        }
+        for activation, activated in (activations or {None: nn.functional.silu(gated)}).items():
             gap = (activated * raised - down.input).norm()
             guesses.append((float(gap), DenseLayout(gate, up, activation, down.path)))
     gap, best = min(guesses, key=lambda guess: guess[0], default=(torch.inf, None))

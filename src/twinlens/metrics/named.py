@@ -188,8 +188,8 @@ def _comet(cases: list[Case], model: str = COMET_MODEL) -> list[tuple[float, int
         raise TwinlensError("COMET reads the source too. Give the table a column 'source'.")
     if Path(model).is_dir() and not Path(model, "hparams.yaml").exists():
         raise TwinlensError(f"{model} is no COMET model's folder: it has no hparams.yaml.")
-    command = [comet_python(), "-I", Path(__file__).with_name("comet.py")]
-    command.append(Path(str(describe_comet(model)["folder"])))
+    script, folder = Path(__file__).with_name("comet.py"), describe_comet(model)["folder"]
+    command = [str(comet_python()), "-I", str(script), str(folder)]
     triples = [(case.prompt, case.output, text) for case in cases for text in case.references]
     ran = subprocess.run(command, input=json.dumps(triples), capture_output=True, text=True)
     if ran.returncode:

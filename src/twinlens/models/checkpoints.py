@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import transformers
@@ -18,7 +18,7 @@ from twinlens.models.devices import placement_arguments
 from twinlens.models.hub import base_of_adapter, commit_of, fetch_model
 from twinlens.models.unwrapping import refuse_unless_in_weights
 
-Processor = PreTrainedTokenizerBase | ProcessorMixin
+Processor: TypeAlias = PreTrainedTokenizerBase | ProcessorMixin
 Accept = Callable[[PreTrainedConfig], object]  # raises on a config that it does not support
 LOADING_ERRORS = (OSError, ValueError, ImportError, RuntimeError, SafetensorError)
 UNEMBEDDING = re.compile(r"(lm_head|embed_out|proj_out)\.")

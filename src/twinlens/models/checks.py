@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from itertools import chain, count
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar
@@ -62,7 +62,7 @@ def state_of(model: nn.Module) -> int | None:
     """
     if not is_plain(model):
         return None
-    checksums = defaultdict(list)
+    checksums: dict[torch.device, list[Tensor]] = defaultdict(list)
     for tensor in chain(model.parameters(), model.buffers()):
         if not tensor.is_meta:
             checksums[tensor.device] += _checksum(tensor.detach())
@@ -88,9 +88,9 @@ def _checksum(tensor: Tensor) -> list[Tensor]:
     return [raw[:start], sums.view(torch.uint8), raw[stop:]]
 
 
-def _structure(model: nn.Module) -> tuple[Hashable, ...]:
+def _structure(model: nn.Module) -> tuple[object, ...]:
     """Each module's class and settings, and which tensors it holds."""
-    structure: list[Hashable] = []
+    structure: list[object] = []
     configs = {}  # many modules share each
     for module in model.modules():
         structure.append(type(module))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from twinlens.arguments import positive_number, whole_number
 from twinlens.errors import TwinlensError, suggest, warn
@@ -69,9 +69,13 @@ class Model:
         return Model, (self.network, self.tokenizer, self.batch_size, self.memory_gb)
 
     @property
-    def has_encoder(self) -> bool:
+    def config(self) -> PreTrainedConfig:
         inside = (own for own in self.network.modules() if isinstance(own, PreTrainedModel))
-        return next(inside).config.is_encoder_decoder
+        return next(inside).config
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.config.is_encoder_decoder
 
     @contextmanager
     def prepared(self, prepare: Callable[[PreTrainedModel], Parts]) -> Iterator[Parts]:
@@ -88,7 +92,7 @@ class Model:
         ):
             state = state_of(self.network)
             kept_for, parts = self._idle.pop(prepare, (None, None))
-            if state is None or kept_for != state:
+            if parts is None or state is None or kept_for != state:
                 del parts  # which may hold a second copy of the weights
                 parts = prepare(_bare_copy(self.network))
             yield parts

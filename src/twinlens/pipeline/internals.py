@@ -98,7 +98,9 @@ def _take_over_prefix(workflow: Workflow) -> Callable[[str], str]:
 def keep_hooks(workflow: Workflow) -> None:
     """Snakemake skips a module's `onstart` and `onerror`, so put them before its host's."""
 
-    def both(ours: Callable[[], None], theirs: Callable[[str], None]) -> Callable[[str], object]:
+    def both(
+        ours: Callable[[], object], theirs: Callable[[str], object]
+    ) -> Callable[[str], object]:
         return lambda log: (ours(), theirs(log))
 
     if not workflow.modifier.is_main_snakefile():

@@ -45,6 +45,14 @@ class Job:
         shared = {name: self.config[name] for name in ("allow_pickle", "memory_gb")}
         return {"device": self.params.device, "dtype": self.params.dtype} | shared
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.params.items() if name != "rows"}
+
+    def rows(self) -> pd.DataFrame:
+        """The items that came with the job, and not in a file."""
+        return pd.DataFrame(self.params.rows)
+
     def read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         """An input's shards, end to end."""
         return stack_frames(read_parquet(path, columns) for path in _listed(self.input.get(name)))
@@ -70,7 +78,7 @@ class Job:
     def description_of(self, name: str) -> dict[str, Any]:
         """The lens and settings behind an input's shards, to pass on to `write`."""
         about = next(own for own in map(read_metadata, self.input.get(name)) if "lens" in own)
-        settings = about["settings"] | dict(self.params.items())
+        settings = about["settings"] | self.settings
         return {"lens": about["lens"], "settings": settings}
 
     def shard(self) -> pd.DataFrame:
@@ -100,7 +108,7 @@ class Job:
             scratch.write_text(text, encoding="utf-8")
 
     def metadata(self) -> dict[str, Any]:
-        about: dict[str, Any] = {"settings": dict(self.params.items()), "job": self.names}
+        about: dict[str, Any] = {"settings": self.settings, "job": self.names}
         if (folder := self.wildcards.get("lens")) is not None:
             about["job"]["lens"] = "tuned" if folder else "raw"
         about["packages"] = package_versions()

@@ -40,7 +40,7 @@ def written_answers(
     continues = isinstance(prompts[0], str)
     cap = max_new_tokens or (CONTINUATION if continues else None)
     table = generate(model, prompts, max_new_tokens=cap)
-    top = model.network.config.get_text_config().num_hidden_layers - 1
+    top = model.config.get_text_config().num_hidden_layers - 1
     answers = _keyed(table, items)[["item", "output", "truncated", "input"]]
     return answers.assign(layer=top, top_layer=top, continues=continues, made_by="decoder_lens")
 
@@ -66,7 +66,8 @@ def followed_answers(model: Model, items: pd.DataFrame, chat: bool) -> dict[str,
 
 def pooled_causes(model: Model, items: pd.DataFrame, chat: bool, **options: Any) -> pd.DataFrame:
     """The heads and units that set the references apart, from each item's `versus` or `blank`."""
-    wanted = {name: list(items[name]) for name in ("contrast", "versus", "blank") if name in items}
+    columns = items.columns.intersection(["contrast", "versus", "blank"])
+    wanted: dict[str, Any] = {name: list(items[name]) for name in columns}
     prompts = list(items["prompt"])
     if not model.has_encoder:
         prompts, options = as_prompts(model, items, chat), {}

@@ -27,7 +27,7 @@ from twinlens.studies.settings import (
 )
 from twinlens.studies.study import Files, Study, existing
 from twinlens.studies.tasks.items import MOST_ITEMS, ROLES, read_task, under_key
-from twinlens.studies.tasks.shards import digest, shard_of
+from twinlens.studies.tasks.shards import shard_of
 
 EXAMPLE = {
     "path": str(Path(__file__).with_name("example.csv")),
@@ -121,10 +121,9 @@ class Tasks(Study):
     def clips(self, name: str) -> list[str]:
         return [path for rows in self.items(name) for path in rows.get("clip", ())]
 
-    def shard_digest(self, name: str, model: str, shard: str, columns: Sequence[str]) -> str:
-        """Of what one model job reads. It is that job's only tie to the task's table."""
-        items = self.items(name)[0]
-        return digest(shard_of(items, columns, shard, self.run.models[model].max_items))
+    def shard(self, name: str, model: str, shard: str, columns: Sequence[str]) -> pd.DataFrame:
+        """What one model job reads."""
+        return shard_of(self.items(name)[0], columns, shard, self.run.models[model].max_items)
 
     def metric_files(self, name: str) -> list[str]:
         """The file of the user's own metric, so that an edit to it scores again."""

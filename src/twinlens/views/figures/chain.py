@@ -134,7 +134,7 @@ def _box(
 ) -> None:
     shown = "\n".join(shared.cut(part, TEXT_LENGTH) for part in text.split("\n"))
     box = {"boxstyle": "round,pad=0.3", "fc": fill, "ec": line, "lw": 0.7}
-    style = {"size": 7.5, "color": "0.1", "in_layout": False} | style
+    style = {"size": 7.5, "color": "0.1", "in_layout": False, **style}
     axes.text(*at, shown, ha="center", va="center", bbox=box, **style)
 
 

@@ -81,8 +81,8 @@ def _column(axes: Axes, rows: pd.DataFrame, name: str) -> None:
 
 
 def _curve(axes: Axes, rows: pd.DataFrame, column: str, place: int, name: str) -> None:
-    style = {"color": f"C{place}", "marker": MARKERS[place % len(MARKERS)], "ms": 4}
-    axes.plot(rows[column].astype(float), rows["y"], label=drawable(name), **style)
+    values, marker = rows[column].astype(float), MARKERS[place % len(MARKERS)]
+    axes.plot(values, rows["y"], label=drawable(name), color=f"C{place}", marker=marker, ms=4)
     axes.set_xlabel(CURVES[column])
     if column == "lead":  # to its right the reference wins
         axes.axvline(0, color="0.3", linewidth=0.7)

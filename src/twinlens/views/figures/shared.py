@@ -54,7 +54,9 @@ def strips(
 
 
 def _head(rows: pd.DataFrame, named: bool, length: int) -> list[str]:
-    name = ": ".join(filter(None, [named and rows["variant"].iloc[0], wording.heading(rows)]))
+    name = ": ".join(
+        filter(None, [rows["variant"].iloc[0] if named else "", wording.heading(rows)])
+    )
     facts = "   ".join(wording.beginning(fact, 2 * length) for fact in wording.facts(rows))
     return [line for text in (name, facts) for line in textwrap.wrap(drawable(text), length)]
 

@@ -128,7 +128,7 @@ def _embedded(path: Path) -> str:
 def _tables(folder: Path, study: StudyResults, numbers: Iterator[int]) -> dict[str, Any]:
     """Each with its whole CSV file. Of a long table the page shows each model's first rows."""
     captions, tables = study.texts["tables"], {}
-    for name in dict.fromkeys([study.texts.get("headline"), *captions, *study.tables]):
+    for name in dict.fromkeys([study.texts.get("headline", ""), *captions, *study.tables]):
         table = study.tables.get(name)
         if table is None or table.empty:  # such as that of a tuned lens that was off
             continue
