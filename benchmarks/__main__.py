@@ -37,6 +37,7 @@ CASES = {
     **{name: ("causes", name) for name in ("facts", "agreement", "steering", "controls")},
     "compare": ("causes", "fine_tuning"),
     "families": ("families", "run"),
+    "paper": ("paper", "run"),
 }
 NEED_REAL_DATA = ("capitals", "tuned-text", "tuned-speech")
 NEED_REAL_DATA += ("facts", "agreement", "steering", "controls", "compare")

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import world
 
+import twinlens
+
 PAGES = [world.ROOT / "README.md", world.ROOT / "config/README.md", *world.ROOT.glob("docs/*.md")]
 
 
@@ -69,6 +71,9 @@ class TestExamples:
         assert " France" in table["tokens"].sum()
         assert set(names["versus"].nlargest(2, "contribution")["layer"]) == {9, 11}
         assert " Paris" in set(reply["target_text"])
+        # With no space before them, "goes" would be "go" and "es".
+        verbs = twinlens.ffn_lens(names["model"], "The kid", targets="goes", contrast="go")
+        assert set(verbs["target_text"] + verbs["contrast_text"]) == {" goes go"}
 
     def test_paris_is_traced_to_eiffel(self):
         names = run_examples("docs/tracing.md")

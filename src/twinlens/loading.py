@@ -1,17 +1,14 @@
 """Opening a model once, for many calls."""
 
-from pathlib import Path
-
 import torch
 
 from twinlens.decoder.halves import Halves
-from twinlens.errors import TwinlensError
 from twinlens.lm.self_check import checked_anatomy
-from twinlens.models.model import Model, as_model
+from twinlens.models.model import Model, ModelSource, as_model
 
 
 def load(
-    model: str | Path,
+    model: ModelSource,
     device: str | None = None,
     dtype: str | torch.dtype | None = None,
     *,
@@ -23,7 +20,7 @@ def load(
     """Open a model and check it, so that no call on it has anything left to set up.
 
     Args:
-        model: A hub id or a folder, of a whole model or of a PEFT adapter.
+        model: A hub id or a folder, of a whole model or of a PEFT adapter; or a (model, tokenizer).
         device: `cpu`, `cuda` or `cuda:N`. By default a GPU, if there is one.
         dtype: By default float32; on a GPU, bfloat16 if the checkpoint is.
         revision: A branch, tag or commit on the hub.
@@ -35,8 +32,6 @@ def load(
         The model that every call takes. It unpacks as (network, tokenizer); for speech, the second
         is the processor.
     """
-    if not isinstance(model, str | Path):
-        raise TwinlensError(f"model must be a hub id or a folder, not a {type(model).__name__}.")
     loaded = as_model(
         model,
         device=device,

@@ -177,3 +177,5 @@ def test_a_decoder_only_model_is_weighed_on_the_whole_of_its_likeliest_reference
     assert top["reference_logprob"] == pytest.approx(plain("19"), abs=1e-3)
     assert top["lead"] == pytest.approx(plain("19") - plain("1873"), abs=1e-3)
     assert (top["item"], top["leads"]) == (7, False)
+    longer = followed_answers(model, items.assign(contrast="1973"), chat=False)["outputs"]
+    assert longer["lead"].isna().tolist() == [True] * len(network.model.layers)

@@ -61,7 +61,7 @@ def answered(
     def likelihood(question: Question) -> float:
         return sum(_log_probability(own, own_logits(network, own)) for own in _weighed(question))
 
-    question = max(spellings, key=likelihood) if spellings[1:] else spellings[0]
+    question = (max(spellings, key=likelihood) if spellings[1:] else spellings[0]).checked()
     written = start.encoded.prefix + start.encoded.generated
     if question.answers or written[: len(start.context)] != start.context:
         return question
@@ -193,7 +193,7 @@ def _likelier(lm: LanguageModel, spellings: list[list[Question]]) -> list[Questi
             totals[id(query.question)] += _log_probability(query, own)
 
     list(lm.run(queries, weigh, "Spelling"))
-    return [max(own, key=lambda question: totals[id(question)]) for own in spellings]
+    return [max(own, key=lambda question: totals[id(question)]).checked() for own in spellings]
 
 
 def _with_own_answers(request: Request, lm: LanguageModel, given: list[Question]) -> list[Question]:

@@ -34,7 +34,8 @@ class Question:
     as_typed: list[int] | None = None  # the prompt's tokens, if its last space went to the answer
     columns: Mapping[str, Any] = field(default_factory=dict)  # what its rows say about it
 
-    def __post_init__(self) -> None:
+    def checked(self) -> "Question":
+        """Itself, if its answers can be told from its contrasts."""
         for answer in self.answers:
             for contrast in self.contrasts:
                 if answer == contrast:
@@ -45,6 +46,7 @@ class Question:
                         "differ: one is the start of the other. Add to the shorter what should "
                         "follow it, such as a full stop."
                     )
+        return self
 
     def query(self) -> "Query":
         """A lone answer is read at each of its tokens, and rivals from where they first differ."""

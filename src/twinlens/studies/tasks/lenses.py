@@ -57,11 +57,14 @@ def followed_answers(model: Model, items: pd.DataFrame, chat: bool) -> dict[str,
     rows = rows.rename(columns={"logprob": "reference_logprob"}).reset_index(drop=True)
     if "contrast" in items:
         contrasts = _whole_answers(model, items, "contrast", chat).set_index(["item", "layer"])
-        rows = rows.join(contrasts["logprob"].rename("contrast_logprob"), on=["item", "layer"])
-        rows["lead"] = rows["reference_logprob"] - rows["contrast_logprob"]
+        rows = rows.join(contrasts[["logprob", "ids"]].add_prefix("contrast_"), ["item", "layer"])
+        # An answer whose tokens begin another's is always the likelier, so that pair has no lead.
+        pairs = zip(rows["ids"], rows.pop("contrast_ids"), strict=True)
+        differ = [not (ours.startswith(other) or other.startswith(ours)) for ours, other in pairs]
+        rows["lead"] = (rows["reference_logprob"] - rows["contrast_logprob"]).where(differ)
     targets = [own[0] for own in items["references"]]
     ffn = ffn_lens(model, as_prompts(model, items, chat), targets=targets)
-    return {"outputs": rows, "ffn": _keyed(ffn, items)}
+    return {"outputs": rows.drop(columns="ids"), "ffn": _keyed(ffn, items)}
 
 
 def pooled_causes(model: Model, items: pd.DataFrame, chat: bool, **options: Any) -> pd.DataFrame:
@@ -91,10 +94,9 @@ def _whole_answers(model: Model, items: pd.DataFrame, column: str, chat: bool) -
     table = logit_lens(model, as_prompts(model, items, chat), targets=list(items[column]))
     least = np.finfo(np.float32).tiny
     table = table.assign(logprob=np.log(table["probability"].clip(least)), leads=table["rank"] == 1)
-    tokens = table.groupby(["item", "layer"])
-    table = table.assign(
-        logprob=tokens["logprob"].transform("sum"), leads=tokens["leads"].transform("all")
-    )
+    tokens = table.assign(ids=table["target"].astype(str) + " ").groupby(["item", "layer"])
+    for name, over_tokens in (("logprob", "sum"), ("leads", "all"), ("ids", "sum")):
+        table[name] = tokens[name].transform(over_tokens)
     return _keyed(table.drop_duplicates(["item", "layer"]), items)
 
 
