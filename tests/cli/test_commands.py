@@ -95,6 +95,15 @@ def test_a_saved_table_is_ablated_with_its_own_prompts(command, llama, saved):
     assert_saved(expected.assign(item=1))
 
 
+def test_units_may_be_typed_in_a_spreadsheet(command, llama):
+    Path("units.csv").write_text("My units\n\nLayer; Index; Kind\n1; 2; Head\n\n0; 7.0; unit\n")
+    command("ablate", llama, PROMPTS[0], "--units", "units.csv", "--output", "out.parquet")
+    units = pd.DataFrame({"layer": [1, 0], "index": [2, 7], "kind": ["head", "unit"]})
+    assert_saved(twinlens.ablate(llama, PROMPTS[0], units))
+    with pytest.raises(twinlens.TwinlensError, match="Did you mean 'head'"):
+        twinlens.ablate(llama, PROMPTS[0], units.replace("head", "heads"))
+
+
 def test_tune_decode_score_and_draw(command, t5, capsys):
     Path("fit.txt").write_text("\n".join(TEXTS))
     Path("right.txt").write_text("a b\nc\n")
@@ -184,7 +193,7 @@ def test_a_column_with_no_effect_is_one_line_of_warning(command, t5, capsys):
         ("ablate m --units in.csv --output in.csv", "would overwrite"),
         ("show in.csv --output in.csv", "would overwrite"),
         ("plot in.csv", "Name the figure"),
-        ("ablate m --units in.csv", "names no units"),
+        ("ablate m --units in.csv", "in.csv needs.* 'layer'"),
         ("decoder m a --references missing.txt", "Cannot read missing.txt"),
         ("decoder m a --num-beams 1000000", "num_beams may be at most 256"),
         ("ffn m a --memory-gb inf", "memory_gb must be above zero and finite"),

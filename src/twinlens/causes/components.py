@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedModel
 
-from twinlens.arguments import is_many, is_whole, plain
+from twinlens.arguments import choice, is_many, is_whole, plain
 from twinlens.errors import TwinlensError
 from twinlens.lm.ffns import NO_EXPERT
 from twinlens.lm.rows import weights_digest
 from twinlens.tables.cells import as_list
 
 KINDS = ("unit", "head", "cross_head")
+OTHER_KINDS = ("word", "embedding", "bias")  # of rows that name nothing to change
 Row = dict[str, Any]  # of a table, with None for what is missing
 
 
@@ -70,8 +71,9 @@ def components_in(row: Row) -> Iterator[Component]:
     if "source_layer" in row:  # an edge of the chain names its source
         row = row | {"layer": row["source_layer"], "index": row["source"], "answer_token": None}
     place = {name: number_in(row, name) for name in ("position", "answer_token")}
-    if "index" in row and "kind" in row:
-        named = [(row["kind"], row["index"], row.get("expert"))] if row["index"] is not None else []
+    if "index" in row:
+        is_remainder = "source_layer" in row and row["index"] is None
+        named = [] if is_remainder else [(row.get("kind"), row["index"], row.get("expert"))]
     elif "unit" in row:
         named = [(row.get("kind") or "unit", row["unit"], row.get("expert"))]
     else:
@@ -84,7 +86,7 @@ def components_in(row: Row) -> Iterator[Component]:
         if place["position"] is None:
             place["answer_token"] = 0
     for kind, index, expert in named:
-        if kind in KINDS:
+        if choice("kind", kind, KINDS + OTHER_KINDS) in KINDS:
             own = {"index": index, "expert": NO_EXPERT if expert is None else expert}
             if not all(map(is_whole, own.values())):
                 raise TwinlensError(f"No {kind} is numbered {brief(index)}.")

@@ -126,8 +126,6 @@ def _typed_as(name: str, hint: Any) -> Any:
     """The one of an argument's types that can be typed. A list is an option that is repeated."""
     members = get_args(hint) if get_origin(hint) is not list else ()
     takes_texts = str in members and any(get_origin(member) is Sequence for member in members)
-    if name == "positions":
-        return str
     if takes_texts or hint == list[str] or name in (*FOR_EACH_INPUT, "others"):
         return list[str]
     kinds = {hint, *members}
@@ -145,5 +143,9 @@ def _parameter(name: str, kind: Any, typed_as: Any, helps: dict[str, str]) -> Pa
         json_list=False,
         allow_leading_hyphen=name == "positions",
     )
-    typed_as = str if name == "layers" else typed_as
+    # Where pydantic has been imported, cyclopts holds defaults and converted values to this type.
+    if name in ("layers", "positions"):
+        typed_as = Any
+    elif kind is Parameter.KEYWORD_ONLY:
+        typed_as |= None
     return Parameter(name, kind, annotation=Annotated[typed_as, settings])

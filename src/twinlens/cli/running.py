@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
@@ -18,8 +19,14 @@ from twinlens.tables.cells import as_answers, as_list, as_prompt
 from twinlens.tables.description import joined
 from twinlens.tables.inputs import Inputs, as_inputs, read_inputs
 from twinlens.tables.kinds import OWN_COLUMNS
-from twinlens.tables.reading import read_columns, users_columns
-from twinlens.tables.storing import EXPORT_FORMATS, read_table, save_table, sidecar_of
+from twinlens.tables.reading import column_name, read_columns, read_rows, users_columns
+from twinlens.tables.storing import (
+    EXPORT_FORMATS,
+    read_metadata,
+    read_table,
+    save_table,
+    sidecar_of,
+)
 from twinlens.tables.texts import all_lines
 
 FORMATS = (*EXPORT_FORMATS, ".html", *FIGURE_FORMATS)
@@ -154,12 +161,31 @@ def _inputs(words: list[str], source: dict[str, Any]) -> Inputs:
 def _units(typed: str, layers: list[int] | None) -> pd.DataFrame | list[tuple[int, int]]:
     if re.fullmatch(r"\d+:\d+(?:,\d+:\d+)*", typed) and layers is None:
         return [(int(layer), int(unit)) for layer, unit in re.findall(r"(\d+):(\d+)", typed)]
-    units = read_table(typed)
+    units = _read_units(typed)
     if "layer" not in units:
         raise TwinlensError(f"{typed} names no units: it has no column 'layer'.")
     if absent := sorted(set(layers or ()) - set(units["layer"].dropna())):
         raise TwinlensError(f"{typed} has no layer {absent[0]}.")
     return units if layers is None else units[units["layer"].isin(layers)]
+
+
+def _read_units(path: str) -> pd.DataFrame:
+    """One of our tables, or a list of units that a user typed."""
+    with suppress(TwinlensError):
+        read_metadata(path)
+        return read_table(path)
+    rows = read_rows(path, ["layer"]).rename(columns=column_name)
+    if "item" in rows:  # ours, edited since
+        return read_table(path)
+    return rows.map(_typed_cell)
+
+
+def _typed_cell(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    with suppress(ValueError):
+        return float(cell)
+    return cell.strip().lower() or None
 
 
 def _own_prompts(units: pd.DataFrame) -> tuple[Inputs, pd.DataFrame, pd.Index]:
