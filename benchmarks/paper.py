@@ -4,17 +4,16 @@ The tables are the `quick` run's, with items and layers repeated. Their numbers 
 """
 
 import json
-import os
 import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.measure import timed
 from twinlens.pipeline.plan import Plan
 from twinlens.pipeline.resources import results_gb
 from twinlens.tables.parquet import stored_metadata, write_table
@@ -27,6 +26,10 @@ WIDTHS = {"llama-3.1-8b": 4096, "qwen2.5-14b": 5120, "gemma-3-12b": 3840}
 FORMULAS = {"validation": 200_000, "short": 200_000, "T1": 22_940, "T2": 1920, "T3": 2880}
 FORMULAS |= {"T4": 180}
 RIGHT_ANSWERS = 0.8  # in the FFN study, where only those are read in full
+# A child of this process would start with this process's peak.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 RANDOM = np.random.default_rng(0)
 
 
@@ -60,15 +63,13 @@ def _measure(rule, folder):
     command += ["--config", *(f"{key}={value}" for key, value in CONFIG.items())]
     planned = subprocess.run([*command, "-n"], capture_output=True, text=True)
     asked = re.search(r"mem_mb=(\d+)", planned.stdout + planned.stderr)
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        log.seek(0)
-        assert status == 0, log.read()
+    seconds, ran = timed(
+        lambda: subprocess.run([sys.executable, "-c", PEAK, *command], capture_output=True)
+    )
+    assert ran.returncode == 0, ran.stderr.decode()
     request = f"of {int(asked[1]) / 1000:.0f} asked for" if asked else "where Snakemake runs"
-    seconds = time.perf_counter() - start
-    print(f"{rule}: {usage.ru_maxrss / 1e6:.1f} GB {request}, in {seconds:.0f} s", flush=True)
+    peak = int(ran.stdout.split()[-1]) / 1e6
+    print(f"{rule}: {peak:.1f} GB {request}, in {seconds:.0f} s", flush=True)
 
 
 def _ffn(study, folder):
@@ -160,6 +161,7 @@ def _speech(study, folder):
     for model, language in study.pairs():
         picks = _items(scores, study.settings.clips)
         table = _grown(scores, picks, _stretch(scores, LAYERS[model])).assign(language=language)
+        table["input"] = table["path"] = language + table["item"].astype(str)
         names, own = {"model": model, "dataset": language}, folder / model / language
         _write(pd.read_parquet(fit), folder / model / fit.name, fit, model=model)
         for lens, place in (("raw", own), ("tuned", own / "tuned")):

@@ -44,7 +44,7 @@ class Cards(TorchFunctionMode):
         if name in ("to", "cpu", "cuda", "type_as"):
             return self.moved(name, args, kwargs)
         if name == "histc":  # which takes integers only on a GPU
-            args = args[0].float(), *args[1:]
+            args = labelled(args[0].float(), card_of(args[0])), *args[1:]
         if name in ("numpy", "__array__") and card_of(args[0]) != CPU:
             raise TypeError(f"can't convert {card_of(args[0])} device type tensor to numpy")
         if name in ("__set__", "backward", *CROSSING):

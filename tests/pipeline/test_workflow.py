@@ -177,7 +177,7 @@ def test_library_code_reruns_only_the_stages_that_use_it(finished, tmp_path):
     package = shutil.copytree(Path(twinlens.__file__).parent, tmp_path / "twinlens")
     (package / "_bundle").symlink_to(world.ROOT)
     for name, line in (
-        ("metrics/overlap.py", "EDITED = True"),
+        ("metrics/overlap.py", "def error_rate_name(language):\n    return 'edited'"),
         ("decoder/search.py", "# A comment."),
     ):
         (package / name).write_text(f"{(package / name).read_text()}\n{line}\n")

@@ -23,7 +23,7 @@ from twinlens.studies.ffn.extraction import extract
 from twinlens.studies.ffn.figures import draw
 from twinlens.studies.ffn.items import check_own_words, muse_entries, own_entries, prompted_items
 from twinlens.studies.ffn.judging import judge
-from twinlens.studies.ffn.labelling import label_compared, label_stages, lens_table
+from twinlens.studies.ffn.labelling import ADDED, label_compared, label_stages, lens_table
 from twinlens.studies.ffn.readings import papers_lens, read_layers
 from twinlens.studies.ffn.summary import readings_table, summarise
 from twinlens.views.saving import save_figures
@@ -124,7 +124,7 @@ def test_readings_from_storage_equal_the_library(study, reading, options):
 
 def test_the_table_to_look_at_is_the_librarys_default(study):
     pair, judged, layers, readings, _ = study
-    shown = lens_table(judged.sort_values("item"), layers, readings, ["weighted"])
+    shown = lens_table(judged.sort_values("item"), layers[ADDED], readings, ["weighted"])
     direct = ffn_lens(pair, judged.sort_values("item")["prompt"], k=4)
     assert_rows_equal(shown, direct.filter(shown.columns))
     assert {"units", "token_ids", "contribution"} <= set(shown)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from twinlens.studies.capitals import figures
@@ -178,3 +179,12 @@ def test_it_is_readable_on_a_phone_in_the_dark_and_in_print(opened, report):
     page.emulate_media(media="screen")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(page.locator(".table table").last).to_be_visible()
+
+
+def test_a_figure_too_tall_for_webp_is_scaled_to_fit(tmp_path):
+    folder = tmp_path / "capitals/figures"
+    folder.mkdir(parents=True)
+    Image.new("RGB", (50, 17_000)).save(folder / "responses.png", dpi=(150, 150))
+    config = PROVENANCE["config"] | {"studies": ["capitals"], "figures": {"palette": "colorblind"}}
+    claims = pd.DataFrame([row("D2")])
+    assert "data:image/webp" in build_report(tmp_path, claims, PROVENANCE | {"config": config})

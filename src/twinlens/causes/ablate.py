@@ -182,7 +182,7 @@ def _nearest(sizes: np.ndarray, numbers: list[int], pool: np.ndarray) -> list[in
     return found
 
 
-def _standing(logits: Tensor, targets: list[Target], pattern: str) -> dict[str, Tensor]:
+def _standing(logits: Tensor, targets: list[Target], pattern: str) -> dict[str, np.ndarray]:
     """Logits are centred, since zeroing units shifts them all, which changes no prediction."""
     logits = logits - logits.mean(1, keepdim=True)
     tokens, contrast = token_sets(targets)
@@ -191,7 +191,7 @@ def _standing(logits: Tensor, targets: list[Target], pattern: str) -> dict[str, 
     if not contrast.is_empty.all():
         measures["contrast_logit"] = contrast.logit(logits)
         measures["lead"] = measures["logit"] - measures["contrast_logit"]
-    return {pattern.format(name): values for name, values in measures.items()}
+    return {pattern.format(name): values.numpy() for name, values in measures.items()}
 
 
 def _damage(

@@ -85,8 +85,8 @@ def components_in(row: Row) -> Iterator[Component]:
         named += [("head", head, None) for head in _listed(row.get("heads"))]
         if place["position"] is None:
             place["answer_token"] = 0
-    for kind, index, expert in named:
-        if choice("kind", kind, KINDS + OTHER_KINDS) in KINDS:
+    for given, index, expert in named:
+        if (kind := choice("kind", given, KINDS + OTHER_KINDS)) in KINDS:
             own = {"index": index, "expert": NO_EXPERT if expert is None else expert}
             if not all(map(is_whole, own.values())):
                 raise TwinlensError(f"No {kind} is numbered {brief(index)}.")

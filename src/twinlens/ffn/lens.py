@@ -102,7 +102,7 @@ def ffn_lens(
             logits = next_token_logits(anatomy, seen)
             settled = settled_targets(queries, logits)
             rows = position_rows(queries, settled, logits, lm.spell)
-            rows["entropy"] = entropy(anatomy.unembedding.capped(logits))
+            rows["entropy"] = entropy(anatomy.unembedding.capped(logits)).numpy()
             if staging:
                 staging.note_answers(batch, queries, lm.tokenizer, logits)
             del batch  # its KV cache

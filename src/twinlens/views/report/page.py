@@ -18,7 +18,7 @@ from twinlens.views.explorer.data import explorer_data
 from twinlens.views.pages import data_url, render
 from twinlens.views.report.claims import claim_views
 from twinlens.views.report.verdicts import PLURALS, listed, tally
-from twinlens.views.saving import NARROW_SUFFIX
+from twinlens.views.saving import NARROW_SUFFIX, WEBP_PIXELS
 
 PIXELS_PER_INCH = 104  # at which a figure's text is the size of the page's
 WHOLE_UP_TO, PREVIEWED = 64, 16  # rows
@@ -121,6 +121,7 @@ def _embedded(path: Path) -> str:
     """A chart has few colours, and with a palette it takes a fraction of the room."""
     packed = io.BytesIO()
     with Image.open(path) as image:
+        image.thumbnail((WEBP_PIXELS, WEBP_PIXELS))
         image.convert("RGB").quantize(64).save(packed, "webp", lossless=True, method=1)
     return data_url(packed.getvalue(), "image/webp")
 
