@@ -148,7 +148,7 @@ def spread(network, cards=("cuda:0", "cuda:1")):
 
     place("", network, first)
     skipped = network._skip_keys_device_placement
-    return accelerate.dispatch_model(network, places, skip_keys=skipped)
+    return accelerate.dispatch_model(network, places, main_device=first, skip_keys=skipped)
 
 
 class RoundedProducts(TorchDispatchMode):
