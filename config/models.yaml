@@ -12,6 +12,10 @@ smollm2-1.7b:
   id: HuggingFaceTB/SmolLM2-1.7B-Instruct
   revision: 31b70e2e869a7173562077fd711b654946d38674
   parameters: 1.7
+smollm3-3b:
+  id: HuggingFaceTB/SmolLM3-3B
+  revision: fcdab600285a1a9288ed2b08a38e2499bb9cca79
+  parameters: 3.1
 pythia-410m:
   id: EleutherAI/pythia-410m
   revision: 9879c9b5f8bea9051dcb0e68dff21493d67e9d4f

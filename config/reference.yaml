@@ -5,16 +5,21 @@ threads: 1
 memory_gb: 4
 
 models:
+  smollm3-3b: {dtype: bfloat16} # as its checkpoint is, and twice as fast with AVX-512 BF16
+  smollm2-1.7b: {dtype: bfloat16}
   whisper-medium: {max_items: 2}
 
 ffn:
-  models: [smollm2-135m, smollm2-360m, smollm2-1.7b, pythia-410m]
-  translation: [es, fr]
+  models: [smollm3-3b, smollm2-1.7b, smollm2-360m, pythia-410m]
+  translation: [es, zh]
   cloze: [es]
-  items: 300
+  items: 200
+  keys: raw
+  direction: raw
+  stage_rule: paper
   max_new_tokens: 8
   tuning_items: 50
-  compared_items: 50
+  compared_items: 24
   effect_stride: 4
   shards: 1
 
