@@ -29,11 +29,10 @@ capitals:
 
 logic:
   templates: download
-  formulas: 280000
-  size_decay: 1
-  evaluation: 20000
-  seeds: [0, 1, 2]
-  training: {cpu_bfloat16: true}
+  formulas: 2400000
+  size_decay: 0.9
+  evaluation: 5000
+  training: {learning_rate: 0.003, warmup_steps: 200, cpu_bfloat16: true}
 
 translation:
   models: [flan-t5-large]

@@ -98,7 +98,9 @@ def train(
     model = LogicTransformer(LogicConfig(dropout=recipe.dropout, ffn_width=recipe.ffn_width))
     _initialise(model)
     model.to(device)
-    state = TrainingState(model, build_optimizers(model, recipe.optimizer, recipe.learning_rate))
+    dtype = torch.bfloat16 if model.device.type == "cuda" or recipe.cpu_bfloat16 else torch.float32
+    optimizers = build_optimizers(model, recipe.optimizer, recipe.learning_rate, dtype)
+    state = TrainingState(model, optimizers)
     state.restore(folder)
     log.info("Starting at step %d of %d", state.step, steps)
 
@@ -108,7 +110,7 @@ def train(
             torch.manual_seed(seed << 32 | state.step)
             factor = rate_factor(recipe.optimizer, state.step, recipe.warmup_steps, steps)
             batch = (_trimmed(tokens[rows]).long().to(device) for tokens in (formulas, labels))
-            loss = _loss(model, *batch, cpu_bfloat16=recipe.cpu_bfloat16)
+            loss = _loss(model, dtype, *batch)
             _learn(state, recipe.learning_rate * factor, loss)
             if state.step in stops:
                 state.save(folder)
@@ -127,12 +129,9 @@ def _initialise(model: LogicTransformer) -> None:
         stack.embed_tokens.weight.normal_(std=0.3)
 
 
-def _loss(
-    model: LogicTransformer, formulas: Tensor, labels: Tensor, *, cpu_bfloat16: bool
-) -> Tensor:
+def _loss(model: LogicTransformer, dtype: torch.dtype, formulas: Tensor, labels: Tensor) -> Tensor:
     shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=START)
-    is_mixed = formulas.is_cuda or cpu_bfloat16
-    with torch.autocast(formulas.device.type, torch.bfloat16, enabled=is_mixed):
+    with torch.autocast(formulas.device.type, dtype, enabled=dtype != torch.float32):
         logits = model(formulas, decoder_input_ids=shifted).logits
     return torch.nn.functional.cross_entropy(
         logits.float().flatten(0, 1), labels.flatten(), ignore_index=PAD
@@ -179,28 +178,35 @@ def _trimmed(tokens: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Momentum whose updates are made near-orthogonal (Jordan et al., 2024).
 
-    torch's own version works in bfloat16, which most CPUs emulate slowly.
+    torch's own version always works in bfloat16, which many CPUs emulate slowly.
     """
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, matrices: Iterable[Tensor], lr: float, dtype: torch.dtype) -> None:
         super().__init__(matrices, {"lr": lr, "momentum": 0.95, "weight_decay": 0.05})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            for matrix in group["params"]:
-                average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
-                average.lerp_(matrix.grad, 1 - group["momentum"])
-                update = _orthogonalise(matrix.grad.lerp(average, group["momentum"]))
-                as_large_as_adams = 0.2 * max(matrix.shape) ** 0.5
+        [group] = self.param_groups
+        for shape in {matrix.shape for matrix in group["params"]}:
+            matrices = [matrix for matrix in group["params"] if matrix.shape == shape]
+            updates = torch.stack([self._with_momentum(one, group["momentum"]) for one in matrices])
+            as_large_as_adams = 0.2 * max(shape) ** 0.5
+            for matrix, update in zip(matrices, _orthogonalise(updates, self.dtype), strict=True):
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix.sub_(update, alpha=group["lr"] * as_large_as_adams)
 
+    def _with_momentum(self, matrix: Any, momentum: float) -> Tensor:
+        average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
+        return matrix.grad.lerp(average.lerp_(matrix.grad, 1 - momentum), momentum)
 
-def build_optimizers(model: nn.Module, kind: str, lr: float) -> list[torch.optim.Optimizer]:
+
+def build_optimizers(
+    model: nn.Module, kind: str, lr: float, dtype: torch.dtype = torch.float32
+) -> list[torch.optim.Optimizer]:
     named = dict(model.named_parameters())
     matrices = [name for name in named if ".layers." in name and named[name].ndim == 2]
-    muon = [Muon([named.pop(name) for name in matrices], lr)] if kind == "muon" else []
+    muon = [Muon([named.pop(name) for name in matrices], lr, dtype)] if kind == "muon" else []
     return [*muon, torch.optim.Adam(named.values(), lr, betas=(0.9, 0.98), eps=1e-9, fused=True)]
 
 
@@ -211,16 +217,16 @@ def rate_factor(kind: str, step: int, warmup: int, steps: int) -> float:
     return (warmup / step) ** 0.5 if kind == "adam" else (steps - step) / (steps - warmup)
 
 
-def _orthogonalise(update: Tensor) -> Tensor:
-    """Five Newton-Schulz steps, which push every singular value towards one."""
-    if update.shape[0] > update.shape[1]:
-        return _orthogonalise(update.T).T
-    update = update / update.norm().clamp_min(1e-7)
+def _orthogonalise(updates: Tensor, dtype: torch.dtype) -> Tensor:
+    """Five Newton-Schulz steps, which push every singular value of each matrix towards one."""
+    if updates.shape[1] > updates.shape[2]:
+        return _orthogonalise(updates.mT, dtype).mT
+    updates = (updates / updates.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)).to(dtype)
     for _ in range(5):
-        gram = update @ update.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        update = torch.addmm(update, polynomial, update, beta=3.4445)
-    return update
+        gram = updates @ updates.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        updates = torch.baddbmm(updates, polynomial, updates, beta=3.4445)
+    return updates
 
 
 def weights_file(folder: Path, step: int) -> Path:
