@@ -19,8 +19,8 @@ ffn:
   stage_rule: paper
   max_new_tokens: 8
   tuning_items: 50
-  compared_items: 24
-  effect_stride: 4
+  compared_items: 50
+  effect_stride: 9
   shards: 1
 
 capitals:

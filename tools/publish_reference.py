@@ -3,22 +3,28 @@
     python tools/publish_reference.py [RUN] [--examples QUICK_RUN]
 
 Only aggregates are copied from RUN, so nothing quotes a dataset. The explorer's items come from a
-run on the packaged samples. With no argument, it only rebuilds.
+run on the packaged samples. With no argument, it only draws the figures and the report again.
 """
 
 import argparse
 import json
 import shutil
+import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 from pyarrow import compute, parquet
 
 from twinlens.studies.registry import STUDIES
-from twinlens.studies.report import build_report
+from twinlens.studies.report import build_report, read_tables
 from twinlens.studies.texts import texts_of
+from twinlens.tables.storing import read_table
+from twinlens.views.saving import save_figures
 
 REFERENCE = Path("results/reference")
+# The manual shows these. The others live only in the report.
+KEPT_FIGURES = "ffn/figures/stages.png", "translation/figures/tuned.png", "speech/figures/tuned.png"
 EXAMPLES_NOTE = (
     "The explorer shows the quick preset's small models on the packaged samples, since the real "
     "datasets are not ours to share. No verdict, figure or table here rests on those items."
@@ -32,10 +38,10 @@ def publish(run):
     claims = read_claims(run)
     for study in provenance["config"]["studies"]:
         folder = REFERENCE / study
-        private = shutil.ignore_patterns("example*", "*.parquet", "*.pdf", ".*")
-        for part in ("tables", "figures"):
-            shutil.rmtree(folder / part, ignore_errors=True)
-            shutil.copytree(run / study / part, folder / part, ignore=private)
+        shutil.rmtree(folder / "tables", ignore_errors=True)
+        (folder / "tables").mkdir(parents=True)
+        for name, table in read_tables(run / study).items():
+            table.to_csv(folder / f"tables/{name}.csv", index=False, float_format="%.5g")
         own = claims[claims["id"].isin(list(texts_of(study)["claims"]))]
         own.to_csv(folder / "claims.csv", index=False)
         (folder / "provenance.json").write_text(json.dumps(provenance, indent=2) + "\n")
@@ -60,8 +66,23 @@ def rebuild():
     studies = published_studies()
     claims = pd.concat([read_claims(REFERENCE / study) for study in studies], ignore_index=True)
     claims.to_csv(REFERENCE / "claims.csv", index=False)
-    page = build_report(REFERENCE, claims, joint_provenance(studies))
+    with tempfile.TemporaryDirectory() as scratch:
+        drawn = Path(shutil.copytree(REFERENCE, scratch, dirs_exist_ok=True))
+        for study in studies:
+            draw_aggregates(study, drawn / study)
+        page = build_report(drawn, claims, joint_provenance(studies))
+        for figure in KEPT_FIGURES:
+            shutil.copy(drawn / figure, REFERENCE / figure)
     (REFERENCE / "report.html").write_text(page, encoding="utf-8")
+
+
+def draw_aggregates(study, folder):
+    def draw(tables):
+        figures = import_module(f"twinlens.studies.{study}.figures").draw(tables)
+        return ((name, figure) for name, figure in figures if not name.startswith("example"))
+
+    tables = read_tables(folder) | {"examples": read_table(folder / "examples.parquet")}
+    save_figures(draw, tables, folder / "figures", "colorblind", dpi=120)
 
 
 def joint_provenance(studies):

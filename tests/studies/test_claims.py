@@ -12,6 +12,7 @@ from twinlens.studies.logic import items as logic
 from twinlens.studies.logic.summary import logic_claims
 from twinlens.studies.quantities import claims_table, halves, mean_quantity, not_run, quantity
 from twinlens.studies.scorecard import outcome, scorecard, verdict
+from twinlens.studies.speech import figures as speech_figures
 from twinlens.studies.speech import items as speech
 from twinlens.studies.speech import summary as speech_summary
 from twinlens.studies.translation import scoring as translation
@@ -68,7 +69,8 @@ def test_a_comparison_rests_on_its_smaller_side():
 def test_the_scorecard_judges_each_lens_apart_and_says_why_a_claim_was_not_run():
     up, down = (mean_quantity("A", "x", pd.Series([1, 2] * 5) * sign, ">", 0) for sign in (1, -1))
     tested = [up, down, up | {"lens": "tuned"}, not_run("B", "no data"), not_run("C", "no data")]
-    about = {"claim": "", "published": "", "departures": {"m": ["another model"]}}
+    ways = {"m": ["another model"]}
+    about = {"claim": "", "published": "", "departures": ways, "stand_ins": ways}
     claims = {name: about | {"expected": name != "C"} for name in "ABC"}
     card = scorecard(claims_table([("m", "d", tested)]), claims)
     assert card["verdict"].tolist() == ["does not hold", "does not hold", "holds", "not run"]
@@ -122,6 +124,9 @@ def test_logic_claims():
     assert verdicts(claims.reset_index()) == ["does not hold", "holds", "holds"]
 
 
+POOLED = "all, transcribe", "all, translate"
+
+
 def test_speech_claims_leave_out_english_and_clips_without_a_reference():
     clips = pd.DataFrame({"item": range(14), "language": ["fr"] * 13 + ["en"], "path": "p"})
     clips = clips.assign(sentence="un chat", translation=["a cat"] * 12 + ["", "un chat"])
@@ -143,6 +148,12 @@ def test_speech_claims_leave_out_english_and_clips_without_a_reference():
     ]
     assert verdicts(tables["claims"]) == ["holds", "holds"]
     assert 2 * len(tables["errors"]) == len(tables["tuned"])
+    settled = tables["settling"].query("lens == 'raw' and layer == 2 and measure == 'settled'")
+    assert settled.set_index("dataset")["value"]["all, translate"] == pytest.approx(1 / 12)
+    assert set(tables["by_item"]["dataset"]) == set(settled["dataset"]) - set(POOLED)
+    drawn = dict(speech_figures.draw(tables))
+    for kind in ("settling", "exits"):
+        assert [axes.get_title() for axes in drawn[kind].axes] == [f"m: {own}" for own in POOLED]
 
 
 def translated(dataset, language, first_good):

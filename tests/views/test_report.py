@@ -2,7 +2,6 @@
 
 import base64
 import json
-import runpy
 import shutil
 from pathlib import Path
 
@@ -41,6 +40,7 @@ PROVENANCE = {
 def row(claim="D2", verdict="holds", **cells):
     cell = {"id": claim, "verdict": verdict, "outcome": verdict, "model": "m", "data": "d"}
     cell |= {"quantity": "gain", "value": 0.2, "low": 0.1, "high": 0.3, "n": 50, "side": ">"}
+    cell["tested_on"] = "a stand-in" if "departures" in cells else "the paper's model and data"
     return cell | {"threshold": 0, "departures": "", "lens": "raw", "reason": ""} | cells
 
 
@@ -78,19 +78,26 @@ def test_undecided_tests_are_told_from_failed_ones():
     assert overall(["holds", "inconclusive", "does not hold"]) == "mixed"
 
 
-def test_the_reference_report_gives_each_study_its_own_record(opened, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    publishing = runpy.run_path("tools/publish_reference.py")
-    studies = ["capitals", "translation"]
-    claims = publishing["read_claims"](REFERENCE)
-    page = opened(build_report(REFERENCE, claims, publishing["joint_provenance"](studies)))
+def test_the_reference_report_gives_each_study_its_own_record(opened):
+    page = opened((REFERENCE / "report.html").read_text(encoding="utf-8"))
+    studies = [study for study in STUDIES if study != "tasks"]
     for study, shown in zip(studies, page.locator(".record").all_text_contents(), strict=True):
         record = json.loads((REFERENCE / study / "provenance.json").read_bytes())
-        for part in (record["date"], record["commit"], record["datasets"][0]["name"]):
-            assert part in shown
+        assert study in record["config"]["studies"]
+        assert f"torch {record['packages']['torch']};" in shown
+        assert record["date"] in shown
+        assert record["commit"] in shown
+        assert all(model["id"] in shown for model in record["models"].values())
+        assert all(dataset["name"] in shown for dataset in record["datasets"])
+        assert "Your" not in shown
     alts = page.locator("img").evaluate_all("all => all.map(one => one.alt)")
-    assert len(set(alts)) == len(alts) > 2
-    expect(page.locator("img:visible")).to_have_count(2)
+    assert len(set(alts)) == len(alts) > len(studies)
+    expect(page.locator("img:visible")).to_have_count(len(studies))
+
+
+def test_the_reference_is_small_enough_to_live_in_git():
+    assert (REFERENCE / "report.html").stat().st_size < 6e6
+    assert sum(file.stat().st_size for file in REFERENCE.rglob("*")) < 12e6
 
 
 @pytest.mark.parametrize("study", STUDIES)

@@ -11,7 +11,7 @@ from twinlens.models.weights import bias_of, weight_of
 
 PREPACK_LIMIT_BYTES = 2.5e9  # a prepacked weight is a second copy
 LOGIT_CHUNK_BYTES = 8e6  # a thread reuses blocks of this size, and faults larger ones in anew
-WIDENED_ROWS = 8192  # of a half-precision unembedding, at a time
+WIDENED_ROWS = 1024  # of a half-precision unembedding at a time, for the same reason
 BLOCK = 64
 
 
@@ -47,9 +47,13 @@ def float32_product(weight: Tensor, *, prepack: bool = False) -> Callable[[Tenso
 
     def product(vectors: Tensor) -> Tensor:
         vectors = vectors.to(weight.device, torch.float32)
-        return torch.cat([vectors @ rows.float().T for rows in weight.split(WIDENED_ROWS)], -1)
+        return torch.cat([_times(vectors, rows.float()) for rows in weight.split(WIDENED_ROWS)], -1)
 
     return product
+
+
+def _times(vectors: Tensor, rows: Tensor) -> Tensor:
+    return _onednn_linear(rows, None, False)(vectors) if _suits_onednn(rows) else vectors @ rows.T
 
 
 def logit_chunks(hidden: Tensor, vocabulary: int) -> tuple[Tensor, ...]:

@@ -1,9 +1,11 @@
 """The figures of `depth.py`'s tables, which all DecoderLens studies share."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from twinlens.tables.kinds import at_depth
@@ -14,14 +16,17 @@ FLAGS = ["settled", "right so far", "lost"]
 
 
 def draw_depth(tables: Tables) -> Figures:
-    """`settling` and `exits`, with a panel for each dataset."""
-    for model, rows in at_depth(tables["settling"]).groupby("model", sort=False):
+    """`settling` and `exits`, with a panel for each model and dataset."""
+
+    def panels(rows: pd.DataFrame, paint: Any, title: str) -> Figure:
+        named = rows.assign(panel=rows["model"].astype(str) + ": " + rows["dataset"].astype(str))
+        return facets(named, paint, "panel", title=title, size=(3.2, 2.3))
+
+    if len(settling := at_depth(tables["settling"])):
         paint = partial(lines, hue="measure", label="items", order=FLAGS, percent=True)
-        title = f"Where answers emerge, settle and are lost: {model}"
-        yield f"settling--{model}", facets(rows, paint, "dataset", title=title, size=(3.2, 2.3))
-    for model, rows in tables["exits"].groupby("model", sort=False):
-        title = f"Leaving the encoder early: {model}"
-        yield f"exits--{model}", facets(rows, _exits, "dataset", title=title, size=(3.2, 2.3))
+        yield "settling", panels(settling, paint, "Where answers emerge, settle and are lost")
+    if len(tables["exits"]):
+        yield "exits", panels(tables["exits"], _exits, "Leaving the encoder early")
 
 
 def _exits(axes: Axes, rows: pd.DataFrame) -> None:

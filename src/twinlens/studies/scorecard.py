@@ -40,9 +40,7 @@ def scorecard(quantities: pd.DataFrame, claims: Mapping[str, Mapping[str, Any]])
             rows.append(NOTES | named | {"verdict": NOT_RUN, "reason": reason})
         for (_, model, _), test in tested.groupby(["lens", "model", "data"], sort=False):
             judged = {"verdict": verdict(test), "departures": "; ".join(about["departures"][model])}
-            judged["tested_on"] = (
-                STAND_IN if about.get("stand_ins", about["departures"])[model] else ORIGINAL
-            )
+            judged["tested_on"] = STAND_IN if about["stand_ins"][model] else ORIGINAL
             for row in test.to_dict("records"):
                 rows.append(row | named | judged | {"outcome": outcome(row)})
     return pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})

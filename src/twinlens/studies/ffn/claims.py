@@ -77,9 +77,7 @@ def stage_order(claim: str, layers: pd.DataFrame) -> Iterator[Quantity]:
     if layers.empty:
         yield not_run(claim, NONE_RIGHT)
         return
-    for earlier, later in ((LATENT, SEMANTIC), (SEMANTIC, SELF_EMPHASIS)):
-        name = f"mean layer of {later} minus that of {earlier}"
-        yield _gap(claim, name, layers, "layer", layers[LENS] == later, layers[LENS] == earlier)
+    yield from _order(claim, layers, LENS, "")
 
     def rate(reading: str, stage: str) -> np.ndarray:
         stages = layers[reading]
@@ -94,6 +92,16 @@ def stage_order(claim: str, layers: pd.DataFrame) -> Iterator[Quantity]:
             yield quantity(claim, name, lead, count, ">", 0, rests_on=datasets)
     other = rate(LENS, OTHER)
     yield quantity(claim, "rate of Other", other, count, "<", 0.5, rests_on=datasets, trials=count)
+    for reading in layers.filter(like="direction="):
+        beside = _order(claim, layers, reading, f", with {reading}")
+        yield from (row | {"judged": False} for row in beside)
+
+
+def _order(claim: str, layers: pd.DataFrame, reading: str, note: str) -> Iterator[Quantity]:
+    stages = layers[reading]
+    for earlier, later in ((LATENT, SEMANTIC), (SEMANTIC, SELF_EMPHASIS)):
+        name = f"mean layer of {later} minus that of {earlier}{note}"
+        yield _gap(claim, name, layers, "layer", stages == later, stages == earlier)
 
 
 def _gap(

@@ -18,7 +18,6 @@ from twinlens.studies.ffn.variants import (
     COMPARED,
     CRITICAL,
     EFFECT,
-    LENS,
     MATCHED,
     NO_CONTROL,
     OTHER_ITEM,
@@ -43,58 +42,67 @@ HARMS = {
 
 
 def draw(tables: Tables) -> Figures:
+    yield from _models_side_by_side(tables)
     for model in tables["overall"]["model"].unique():
         own = {name: table[table["model"] == model] for name, table in tables.items()}
-        yield from ((f"{kind}--{model}", figure) for kind, figure in _figures(own, model))
+        yield from ((f"{kind}--{model}", figure) for kind, figure in _one_model(own, model))
 
 
-def _figures(tables: Tables, model: str) -> Figures:
-    def panels(table: pd.DataFrame, paint: Any, title: str, *by: str, **layout: Any) -> Figure:
-        return facets(table, paint, *(by or ["dataset"]), title=f"{title}: {model}", **layout)
+def _models_side_by_side(tables: Tables) -> Figures:
+    def panels(table: pd.DataFrame, paint: Any, title: str, height: float, **layout: Any) -> Figure:
+        return facets(table, paint, "model", "dataset", title=title, size=(2.4, height), **layout)
+
+    stages, counts = tables["stages"].query("reading == @LENS"), tables["stage_counts"]
+    paint = partial(_stage_heatmap, counts=counts)
+    yield "stages", _with_scale(panels(stages, paint, "Stages by layer", 1.8, shared=True))
 
     sources = tables["contributions"].replace({"measure": {"ffn": "FFN"}})
     paint = partial(lines, hue="measure", label="logits")
-    yield "contributions", panels(sources, paint, "What each layer adds", size=(4, 2.4))
-
-    stages, counts = tables["stages"], tables["stage_counts"]
-    paint = partial(_stage_heatmap, counts=counts)
-    layout: dict[str, Any] = {"size": (2.6, 1.7), "shared": True}
-    figure = panels(stages, paint, "Stages by layer", "reading", "dataset", **layout)
-    yield "stages", _with_scale(figure)
-
-    compared = tables["readings"][tables["readings"]["control"].isin(CONTROLS)]
-    layout = {"size": (2.0, 1.9), "shared": True}
-    yield "readings", panels(compared, _readings, "Readings", "measure", "dataset", **layout)
+    yield "contributions", panels(sources, paint, "What each layer adds", 2)
 
     title = "Similarity of key subspaces"
-    yield "similarity", panels(tables["similarity"], _similarity_matrix, title, size=(3.5, 2.8))
+    yield "similarity", panels(tables["similarity"], _similarity_matrix, title, 2.1)
 
     paint = partial(_adjacent, adjacent=tables["adjacent"])
-    title = "Similarity to the next layer"
-    yield "adjacent", panels(stages[stages["reading"] == LENS], paint, title, size=(4.2, 2.6))
+    yield "adjacent", panels(stages, paint, "Similarity to the next layer", 2, shared=True)
 
-    harms = tables["ablation"].query("measure in @HARMS").replace({"measure": HARMS})
-    paint = partial(_by_stage, y="condition", names=(CRITICAL, RANDOM_UNITS, MATCHED))
-    layout = {"size": (3.5, 1.7), "shared": True}
-    yield "ablation", panels(harms, paint, "Harm from ablation", "measure", "dataset", **layout)
-
-    if len(origins := tables.get("origins", ())):
+    if len(origins := tables["origins"]):
         title = "Push lost when a word is blanked"
-        yield "origins", panels(origins, _origins, title, size=(3.5, 1.5), shared=True)
+        yield "origins", panels(origins, _origins, title, 1.5, shared=True)
 
     methods = tables["uncertainty"][~tables["uncertainty"]["method"].str.contains("minus")]
-    layout = {"size": (2.6, 2), "shared": True}
-    yield "uncertainty", panels(methods, _auroc, "Spotting wrong answers", **layout)
+    yield "uncertainty", panels(methods, _auroc, "Spotting wrong answers", 1.9, shared=True)
 
     present = counts[(counts["measure"] == "present") & counts["stage"].isin(MAIN_STAGES[1:])]
     variants = present[~present["reading"].isin(BASELINES)]
     paint = partial(_sensitivity, names=variants["reading"].unique())
-    layout = {"size": (2.6, 2.9), "shared": True}
-    yield "sensitivity", panels(variants, paint, "Stages as settings change", **layout)
+    yield "sensitivity", panels(variants, paint, "Stages as settings change", 2.7, shared=True)
+
+
+def _one_model(tables: Tables, model: str) -> Figures:
+    def panels(table: pd.DataFrame, paint: Any, title: str, column: str, *size: float) -> Figure:
+        layout: dict[str, Any] = {"title": f"{title}: {model}", "size": size, "shared": True}
+        return facets(table, paint, column, "dataset", **layout)
+
+    paint = partial(_stage_heatmap, counts=tables["stage_counts"])
+    figure = panels(tables["stages"], paint, "Stages beside their controls", "reading", 2.6, 1.7)
+    yield "controls", _with_scale(figure)
+
+    compared = tables["readings"][tables["readings"]["control"].isin(CONTROLS)]
+    yield "readings", panels(compared, _readings, "Readings", "measure", 2.0, 1.9)
+
+    harms = tables["ablation"].query("measure in @HARMS").replace({"measure": HARMS})
+    paint = partial(_by_stage, y="condition", names=(CRITICAL, RANDOM_UNITS, MATCHED))
+    yield "ablation", panels(harms, paint, "Harm from ablation", "measure", 3.5, 1.7)
 
     examples = tables["examples"][tables["examples"]["reading"] == SPAN]
     if len(staged := examples[examples["right"] & examples["label"].isin(MAIN_STAGES)]):
         yield "example_tokens", _tokens(staged, model)
+
+
+def _of_panel(table: pd.DataFrame, panel: pd.DataFrame, *more: str) -> pd.DataFrame:
+    """The rows of another table that belong to a panel."""
+    return table.merge(panel[["model", "dataset", *more]].head(1))
 
 
 def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> None:
@@ -133,8 +141,7 @@ def _sensitivity(axes: Axes, rows: pd.DataFrame, names: Iterable[str]) -> None:
 def _stage_heatmap(axes: Axes, rows: pd.DataFrame, counts: pd.DataFrame) -> None:
     shares = rows.pivot(index="stage", columns="layer", values="value").reindex(STAGES)
     axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="nearest")
-    first = rows.iloc[0]
-    own = counts[(counts["dataset"] == first["dataset"]) & (counts["reading"] == first["reading"])]
+    own = _of_panel(counts, rows, "reading")
     for row in own[own["measure"] == "layers"].itertuples():
         place = axes.get_yaxis_transform()
         axes.text(1.02, STAGES.index(row.stage), f"{row.value:.1f}", transform=place, va="center")
@@ -174,7 +181,7 @@ def _adjacent(axes: Axes, rows: pd.DataFrame, adjacent: pd.DataFrame) -> None:
     for bar in axes.patches:
         bar.set_alpha(0.55)
     right = axes.twinx()
-    adjacent = adjacent[adjacent["dataset"] == rows["dataset"].iloc[0]]
+    adjacent = _of_panel(adjacent, rows)
     for measure, dashes in (("critical", "-"), ("random", "--")):
         own = adjacent[adjacent["measure"] == measure]
         between = own["layer"] + 0.5

@@ -48,12 +48,12 @@ claims:
       The three stages lie in blocks of layers: Latent Translation early to middle, then Semantic Mapping, and Self Emphasis
       last. In its examples, from Llama-3.1-8B's 32 layers, they are at layers 22–25 / 26–27 / 30–31. It has no control
       with random units (its Table 1 and Figures 3, 6 and 7).
-    figures: [stages]
+    figures: [stages, controls]
   F3:
     short: three stages in cloze
     claim: Filling a blank (cloze) shows the same three stages
     published: The three stages lie in the same order as in translation. The text gives no layers (its Figure 3).
-    figures: [stages]
+    figures: [stages, controls]
   F4:
     short: subspaces follow the stages
     claim: Layers read alike directions within the later stages, and different ones where the stage changes
@@ -96,8 +96,10 @@ figures:
     The share of right answers that are in each stage at each layer, on a square-root scale. A layer is Semantic Mapping if its
     tokens mean the source word, Self Emphasis if they are pieces of the answer, Other if they are related only to each other, and
     otherwise Latent Translation; it has no stage if its FFN lowers the answer. The number beside a row is an item's mean count of such layers.
-    "FFN Lens" is the paper's reading. "Shuffled words" is the rate by chance, "random keys" reads through random units, and the
-    logit lens through none. These are the paper's Figures 3, 6 and 7, with controls added.
+    These are the paper's Figures 3, 6 and 7.
+  controls: >-
+    The stages of the leading figure beside their controls. "FFN Lens" is the paper's reading. "Shuffled words" is the rate by chance,
+    "random keys" reads through random units, and the logit lens through none. A stage means something only where it beats the first two.
   readings: >-
     Four readings of the same right answers, in the upper half of the layers, with 95% intervals. The first three measures ask whether the model uses
     the tokens shown: how far the answer's log-probability falls when they are erased from one FFN's input; how much of the critical units' push they

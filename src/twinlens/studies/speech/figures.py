@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from twinlens.studies.depth_figures import draw_depth
 from twinlens.studies.speech.items import POOLED, TYPES
 from twinlens.views.colours import GREEN, GREY, ORANGE, PURPLE, RED, SKY
-from twinlens.views.panels import facets, lines, remark, stacked
+from twinlens.views.panels import FEWEST_FOR_A_BAND, facets, lines, remark, stacked
 from twinlens.views.saving import Figures, Tables
 from twinlens.views.text_tables import layer_table
 
@@ -29,7 +29,7 @@ def draw(tables: Tables) -> Figures:
     yield "types", facets(types, paint, "task", "model", title=title, size=(4, 2.4))
 
     capped = errors[(errors["language"] != POOLED) & (errors["measure"] == "capped")]
-    for model, rows in capped.groupby("model"):
+    for model, rows in capped[capped["n"] >= FEWEST_FOR_A_BAND].groupby("model"):
         title = f"Capped error rate by language: {model}"
         yield f"languages--{model}", facets(rows, _language, "language", title=title, size=(3, 2))
 
@@ -38,13 +38,18 @@ def draw(tables: Tables) -> Figures:
         paint = partial(lines, hue="lens", label="capped error rate", order=["raw", "tuned"])
         yield "tuned", facets(both, paint, "task", "model", title="The tuned lens beside the raw")
 
-    yield from draw_depth(tables)
+    depth = {name: tables[name] for name in ("settling", "exits")}
+    yield from draw_depth({name: _all_languages(table) for name, table in depth.items()})
     for model, rows in tables["examples"].groupby("model"):
         foreign = rows[~rows["dataset"].str.startswith("en,")]
         shown = rows[rows["prompt"] == (foreign if len(foreign) else rows)["prompt"].iloc[0]]
         heading = shown["dataset"] + ": " + shown["reference"]
         figure = layer_table(shown, heading, COLOURS, f"{model}, layer by layer", 56)
         yield f"example_layers--{model}", figure
+
+
+def _all_languages(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["dataset"].str.startswith(f"{POOLED},")]
 
 
 def _pooled(axes: Axes, rows: pd.DataFrame) -> None:

@@ -34,7 +34,9 @@ def summarise(
         [*key, *interval(emergence_draws(own), own["clip"].nunique()).values()]
         for key, own in raw.groupby(BY, sort=False)
     ]
-    return depth_tables(scores, _quality(errors)) | {
+    depth = depth_tables(rows, _quality(errors))
+    return depth | {
+        "by_item": depth["by_item"][depth["by_item"]["dataset"].isin(scores["dataset"])],
         "errors": errors[errors["lens"] == RAW].drop(columns="lens"),
         "types": shares(raw, [*BY, "layer"], "type", TYPES, "clip"),
         "emergence": pd.DataFrame(emergence, columns=[*BY, *ESTIMATE]),
@@ -50,6 +52,7 @@ def _pooled(scores: pd.DataFrame) -> pd.DataFrame:
     rows = scores[(scores["task"] == "transcribe") | (scores["language"] != "en")]
     metrics = rows.groupby(["model", "task"])["metric"]
     names = metrics.transform(lambda own: " and ".join(sorted(set(own), reverse=True)))
+    rows = rows.assign(dataset=f"{POOLED}, " + rows["task"], item=rows["clip"].factorize()[0])
     return rows.assign(language=POOLED, metric=names)
 
 

@@ -54,7 +54,7 @@ figures:
   languages: >-
     For each spoken language, the error rate of transcription and of translation into English from each encoder layer,
     with no clip counted above 1. Bands are 95% intervals. Lower is better. For English the two
-    tasks are much the same, so one line may hide the other.
+    tasks are much the same, so one line may hide the other. A language with under five clips is left out.
   tuned: >-
     The error rate from each encoder layer, with no clip counted above 1, and 95% bands. The raw lens decodes a layer's states
     as they are. The tuned lens first maps them linearly towards the top layer's, with a map fitted on other clips. Its layer 0

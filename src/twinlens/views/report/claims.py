@@ -12,7 +12,7 @@ from twinlens.views.report.verdicts import (
     INCONCLUSIVE,
     NOT_JUDGED,
     NOT_RUN,
-    ORIGINAL,
+    STAND_IN,
     is_tuned,
     listed,
     overall,
@@ -30,10 +30,6 @@ MOST_NAMED = 3
 
 def claim_views(claims: pd.DataFrame, texts: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For one study's rows of the claims table."""
-    # A claims table that was stored before it had `tested_on` lists only stand-ins as departures.
-    departs = claims["departures"].map(_text) != ""
-    stand_in = departs.mask(claims.reindex(columns=["tested_on"])["tested_on"] == ORIGINAL, False)
-    claims = claims.assign(is_stand_in=stand_in)
     views = []
     for claim, rows in claims.groupby("id", sort=False):
         raw, tuned = rows[~is_tuned(rows)], rows[is_tuned(rows)]
@@ -53,7 +49,7 @@ def _judged(rows: pd.DataFrame) -> dict[str, Any]:
         {
             "where": f"{model}, {data}",
             "verdict": test["verdict"].iloc[0],
-            "is_stand_in": test["is_stand_in"].any(),
+            "is_stand_in": (test["tested_on"] == STAND_IN).any(),
             "parts": [_part(row) for row in test.to_dict("records")],
         }
         for (model, data), test in run.groupby(["model", "data"], sort=False)

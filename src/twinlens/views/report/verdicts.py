@@ -32,7 +32,7 @@ def overall(verdicts: Iterable[str]) -> str:
 
 def is_tuned(claims: pd.DataFrame) -> pd.Series:
     """The rows that repeat a test under the tuned lens. No paper's claim is judged on them."""
-    return claims["lens"] == "tuned" if "lens" in claims else pd.Series(False, claims.index)
+    return claims["lens"] == "tuned"
 
 
 def by_claim(claims: pd.DataFrame) -> dict[str, str]:
