@@ -129,9 +129,14 @@ class StoredItems:
         self._directions = Directions(anatomy.unembedding, final_scale, targets)
         residuals = torch.tensor(np.stack(rows["residual"].tolist())).unflatten(0, (len(own), -1))
         self._states = list(map(FfnState.from_residual, anatomy.layers, residuals.unbind(1)))
+        self._critical: dict[tuple[int, bool, bool], list[Units]] = {}
 
     def critical(self, lens: Lens) -> list[Units]:
-        return lens.critical(self._states, self._directions)
+        """Many lenses read the same units, and picking them takes a pass over the weights."""
+        picking = lens.k, lens.centre, lens.is_raw
+        if picking not in self._critical:
+            self._critical[picking] = lens.critical(self._states, self._directions)
+        return self._critical[picking]
 
     def random(self, count: int, seed: int) -> list[Units]:
         """Drawn for each item by itself, so that batches do not matter."""

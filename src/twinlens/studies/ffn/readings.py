@@ -34,7 +34,7 @@ from twinlens.studies.ffn.variants import (
     WEIGHTED,
 )
 
-ITEMS_AT_ONCE = 16
+ITEMS_AT_ONCE = 50
 
 
 def papers_lens(
