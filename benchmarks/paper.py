@@ -91,7 +91,7 @@ def _ffn(study, folder):
             if "similarities" in table:
                 table["similarities"] = [own[stretch] for own in table["similarities"]]
             if "residual" in table:
-                table["residual"] = list(RANDOM.random((len(table), WIDTHS[model]), np.float32))
+                table["residual"] = list(_bfloat16_noise(len(table), WIDTHS[model]))
             for name in table.columns.intersection(["units", "unit_contributions", "scores"]):
                 table[name] = [_noise_like(own) for own in table[name]]  # or they would compress
             halves = table["item"] >= count // 2
@@ -187,6 +187,11 @@ def _grown(table, picks, stretch=None):
     if "top_layer" in table:
         table["top_layer"] = table["layer"].max()
     return table.sort_values("item", kind="stable", ignore_index=True)
+
+
+def _bfloat16_noise(*shape):
+    noise = RANDOM.standard_normal(shape, np.float32)
+    return (noise.view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
 def _noise_like(values):

@@ -10,7 +10,7 @@ models:
   whisper-medium: {max_items: 2}
 
 ffn:
-  models: [smollm3-3b, smollm2-1.7b, smollm2-360m, pythia-410m]
+  models: [smollm3-3b, smollm2-1.7b]
   translation: [es, zh]
   cloze: [es]
   items: 200

@@ -31,8 +31,10 @@ def results_gb(study: Study) -> float:
     """Nearly all is the FFN study's, which stores a residual for each item and layer."""
     if not isinstance(study, Ffn):
         return 0.1
-    size = sum(study.run.models[model].parameters ** (2 / 3) for model, _ in study.pairs())
-    return 0.000167 * size * study.settings.items
+    models = [study.run.models[model] for model, _ in study.pairs()]
+    # Layers times width grows as this power, and a half-precision residual compresses to half.
+    size = sum(weights_gb(model) / model.parameters ** (1 / 3) for model in models)
+    return 4.6e-5 * size * study.settings.items
 
 
 def for_model(

@@ -18,6 +18,7 @@ from twinlens.studies.ffn.variants import (
     COMPARED,
     CRITICAL,
     EFFECT,
+    LENS,
     MATCHED,
     NO_CONTROL,
     OTHER_ITEM,
@@ -52,7 +53,8 @@ def _models_side_by_side(tables: Tables) -> Figures:
     def panels(table: pd.DataFrame, paint: Any, title: str, height: float, **layout: Any) -> Figure:
         return facets(table, paint, "model", "dataset", title=title, size=(2.4, height), **layout)
 
-    stages, counts = tables["stages"].query("reading == @LENS"), tables["stage_counts"]
+    stages, counts = tables["stages"], tables["stage_counts"]
+    stages = stages[stages["reading"] == LENS]
     paint = partial(_stage_heatmap, counts=counts)
     yield "stages", _with_scale(panels(stages, paint, "Stages by layer", 1.8, shared=True))
 
