@@ -5,7 +5,7 @@ import ast
 import pytest
 from world import ROOT
 
-from twinlens.pipeline.imports import PACKAGE, imports, tree
+from twinlens.pipeline.fingerprint import PACKAGE
 from twinlens.studies.registry import STUDIES
 
 # A part may import those of lower levels. `pipeline` is below `cli`, which starts it.
@@ -17,7 +17,13 @@ SOURCES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
 
 def imported(path):
-    return [name.split(".")[1:] for name in imports(path) if name.startswith("twinlens.")]
+    nodes = [node for node in ast.walk(tree(path)) if isinstance(node, ast.ImportFrom)]
+    names = [f"{node.module}.{alias.name}" for node in nodes for alias in node.names]
+    return [name.split(".")[1:] for name in names if name.startswith("twinlens.")]
+
+
+def tree(path):
+    return ast.parse(path.read_bytes())
 
 
 def test_imports_point_one_way():

@@ -13,16 +13,14 @@ from torch import Tensor
 
 from twinlens.arguments import whole_number
 from twinlens.causes.recall import Chosen, Recalled
-from twinlens.causes.stacks import PartName, Stacks, model_stacks, of_stack
+from twinlens.causes.stacks import PartName, Stacks, Visits, model_stacks, of_stack
 from twinlens.lm.edits import Edit, random_numbers
 from twinlens.lm.model import Answers, LanguageModel, Options, Request
 from twinlens.lm.passes import Trials
 from twinlens.lm.query import Query, Question, Target, entropy, settled_targets, token_sets
 from twinlens.lm.rows import finished, joined, position_rows
 from twinlens.models.model import ModelSource
-from twinlens.models.sites import Visit
 
-Visits = list[tuple[PartName, list[Visit]]]
 Run = Callable[[Visits], Tensor]  # a batch's logits, (positions, vocabulary), under these visits
 
 

@@ -109,9 +109,8 @@ def _peaks(
         lengths = [len(query.positions) for query in queries]
         for place, (name, number) in enumerate(named):
             sizes = parts[name][:, number].cpu().split(lengths)
-            vectors = seen[name.layer]["residual" if name.kind == "unit" else "heads"].split(
-                lengths
-            )
+            site = "residual" if name.kind == "unit" else "heads"
+            vectors = seen[name.layer][site].split(lengths)
             for query, own, vector in zip(queries, sizes, vectors, strict=True):
                 at = int(own.abs().argmax())
                 size, heap = abs(float(own[at])), heaps.setdefault((place, int(own[at] > 0)), [])

@@ -15,7 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from twinlens.arguments import finite_number, whole_number
 from twinlens.causes.recall import Recalled
 from twinlens.causes.second_run import SecondRuns
-from twinlens.causes.stacks import PartName, Stacks, model_stacks, of_stack
+from twinlens.causes.stacks import Stacks, Visits, model_stacks, of_stack
 from twinlens.decoder.halves import TOKEN_SETTINGS
 from twinlens.decoder.rules import LEAST_ROOM, OPEN_ROOM, ends_in_loop
 from twinlens.errors import TwinlensError
@@ -30,8 +30,6 @@ from twinlens.models.sites import Visit, visiting
 
 CONTINUATION = 32  # tokens after a plain text, which a model may never end
 is_looping = partial(ends_in_loop, loop_tokens=LEAST_ROOM)
-
-Visits = list[tuple[PartName, list[Visit]]]
 
 
 def generate(  # type: ignore[misc]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from twinlens.causes.stacks import PartName, Span, Stacks
+from twinlens.causes.stacks import PartName, Span, Stacks, Visits, of_stack
 from twinlens.lm.edits import Edit
 from twinlens.lm.objective import Objective
 from twinlens.lm.query import Question
@@ -80,15 +80,11 @@ class Runs:
     def named(self, *kinds: str) -> list[PartName]:
         return self.stacks.named(*kinds, encoder_layer=self.question.columns.get("encoder_layer"))
 
-    def run(
-        self, given: Input, visits: Iterable[tuple[PartName, list[Visit]]] = (), copies: int = 1
-    ) -> Tensor:
+    def run(self, given: Input, visits: Visits | None = None, copies: int = 1) -> Tensor:
         """(copies,): the objective. The decoder's batch has each copy's branches together."""
         stacks, branches = self.stacks, self.objective.branches
-        by_stack: dict[str, list[Visit]] = {"encoder": [], "decoder": []}
-        by_stack[stacks.input_stack] += stacks.blanking(given.blanked)
-        for name, own in visits:
-            by_stack[name.stack] += own
+        by_stack = {stack: of_stack(visits or [], stack) for stack in ("encoder", "decoder")}
+        by_stack[stacks.input_stack][:0] = stacks.blanking(given.blanked)
 
         states = None
         if given.features is not None:

@@ -131,7 +131,7 @@ class SecondRuns:
         question, tokenizer = runs.question, runs.stacks.tokenizer
         versus = self.versus[question.item]
         if runs.has_sound and self._given_versus is None:
-            versus = (self.request.inputs.versus_clips() or [])[question.item]
+            versus = self.request.inputs.versus_clips()[question.item]
         if question.encoded:
             second = Input(question.context, _features(runs, versus))
         else:

@@ -48,7 +48,10 @@ class Span(NamedTuple):
     tokens: range
 
 
-def of_stack(visits: Iterable[tuple[PartName, list[Visit]]], stack: str) -> list[Visit]:
+Visits = list[tuple[PartName, list[Visit]]]
+
+
+def of_stack(visits: Visits, stack: str) -> list[Visit]:
     return [visit for name, own in visits if name.stack == stack for visit in own]
 
 
@@ -157,9 +160,7 @@ class Stacks:
         with visiting(visits):
             return run_encoder(self.network, encoder, features, torch.ones_like(features))[0]
 
-    def states_of(
-        self, question: Question, visits: Iterable[tuple[PartName, list[Visit]]]
-    ) -> Tensor:
+    def states_of(self, question: Question, visits: Visits) -> Tensor:
         """(1, positions, width). The encoder runs again only if some of the visits are to it."""
         assert question.encoded
         if not (in_encoder := of_stack(visits, "encoder")):
@@ -195,7 +196,7 @@ class Stacks:
 
     @cached_property
     def _mean_embeddings(self) -> dict[nn.Module, Tensor]:
-        """Gemma 3n looks each token up a second time, for every layer."""
+        """Gemma 4 looks each token up a second time, for every layer."""
         stack = (
             self.anatomy.body
             if self.anatomy and not self.has_encoder

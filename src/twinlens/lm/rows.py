@@ -26,17 +26,8 @@ WHOLE_NUMBERS = (
 # These are left out of a table in which they would be empty.
 OPTIONAL = (
     *("contrast", "contrast_text", "answer", "contrast_answer", "target_set", "contrast_set"),
-    *(
-        "expert",
-        "input_ids",
-        "answer_ids",
-        "encoder_layer",
-        "language",
-        "task",
-        "blanked",
-        "versus",
-        "after",
-    ),
+    *("expert", "input_ids", "answer_ids", "encoder_layer", "language", "task"),
+    *("blanked", "versus", "after"),
 )
 
 

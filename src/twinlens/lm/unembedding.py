@@ -71,7 +71,7 @@ class Unembedding:
 
     @cached_property
     def _inverse_lengths(self) -> Tensor:
-        pieces = self.weight.split(WIDENED_ROWS // 8)
+        pieces = self.weight.split(WIDENED_ROWS)
         lengths = [self._centred_directions(rows.float()).norm(dim=1) for rows in pieces]
         return 1 / torch.cat(lengths).clamp_min(1e-12)
 

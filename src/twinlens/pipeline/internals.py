@@ -118,9 +118,8 @@ def unfinished_jobs(workflow: Workflow, rules: Any) -> list[tuple[str, Job]]:
 
 def before_first_job(workflow: Workflow, rules: Any, plan: Plan) -> None:
     """Refuse a run that could not finish."""
-    from twinlens.pipeline.doctor.setup import (
-        check_jobs,  # a dry run need not load the hub's client
-    )
+    # A dry run need not load the hub's client.
+    from twinlens.pipeline.doctor.setup import check_jobs
 
     check_jobs(plan, unfinished_jobs(workflow, rules), **where_jobs_run(workflow))
     # In a local run the rate limiter adds a timer for each finished job, and soon takes a core.

@@ -8,26 +8,15 @@ from typing import Any
 import pandas as pd
 
 from twinlens.arguments import is_many, plain
-from twinlens.tables.cells import as_prompt, input_cell, is_chat
+from twinlens.tables.cells import input_cell, is_chat
 from twinlens.tables.inputs import Inputs
 from twinlens.tables.parquet import stack_frames
-
-# A column that only one lens gives, for tables that have lost their description.
-LENS_OF_COLUMN = {
-    "share": "ffn_chain",
-    "logit_after": "ablate",
-    "contribution": "ffn_lens",
-    "rank": "logit_lens",
-    "output": "decoder_lens",
-    "score": "score",
-}
 
 # Settings that change no row's meaning, or that the rows show under another name.
 SAID_OTHERWISE = (
     *("device", "batch_size", "memory_gb", "allow_pickle", "save_states"),
     *("centre", "tuned", "sublayers", "references", "targets", "positions", "layers"),
 )
-INPUT_COLUMNS = ("input", "prompt", "text", "path")
 
 
 class _SharedList(list):
@@ -62,35 +51,6 @@ def described(
 def input_cells(inputs: Inputs) -> list[str]:
     """Each input, as the column `input` spells it."""
     return [input_cell(_stored_input(one, item)) for item, one in enumerate(inputs.items)]
-
-
-def description_of(table: pd.DataFrame) -> dict[str, Any]:
-    """What is known of a table, from its `attrs` or else from its columns.
-
-    The keys lens, model, revision, settings, inputs and target_text are always there. `inputs`
-    maps each item to its text, chat or clip's name, and `target_text` each token id to its text.
-    """
-    lens = next((name for column, name in LENS_OF_COLUMN.items() if column in table), None)
-    about = {"lens": lens, "model": None, "revision": None, "settings": {}} | table.attrs
-    stored = table.attrs.get("inputs") or []
-    inputs = {item: given for item, given in enumerate(stored) if given is not None}
-    for column in INPUT_COLUMNS:
-        inputs = {i: as_prompt(c) for i, c in _pairs(table, "item", column).items()} | inputs
-    spelled = {int(token): text for token, text in table.attrs.get("target_text", {}).items()}
-    spelled = _pairs(table, "target", "target_text") | spelled
-    return about | {"inputs": inputs, "target_text": spelled}
-
-
-def by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Each model's rows, with that model's description. One entry without a `model` column."""
-    if "model" not in table:
-        return {table.attrs.get("model") or "": table}
-    shared = {key: value for key, value in table.attrs.items() if key != "models"}
-    parts = {}
-    for name, rows in table.groupby("model", sort=False, observed=True, dropna=False):
-        rows.attrs = {"model": str(name)} | shared | table.attrs.get("models", {}).get(name, {})
-        parts[str(name)] = rows
-    return parts
 
 
 def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -145,13 +105,6 @@ def _with_differences(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
             differing.append(name)
     pairs = zip(tables, settings, strict=True)
     return [table.assign(**{name: own.get(name) for name in differing}) for table, own in pairs]
-
-
-def _pairs(table: pd.DataFrame, key: str, value: str) -> dict[Any, Any]:
-    if key not in table or value not in table:
-        return {}
-    rows = table[[key, value]].dropna().drop_duplicates(key)
-    return dict(zip(rows[key].tolist(), map(plain, rows[value]), strict=True))
 
 
 def _stored_input(given: Any, item: int) -> Any:

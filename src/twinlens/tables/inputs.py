@@ -26,7 +26,6 @@ from twinlens.tables.reading import (
 from twinlens.tables.texts import all_lines, place_in
 
 INPUT_HEADERS = "text|messages|prompt|path"
-SEVERAL_REFERENCES = "reference_logprob is that of an input's first reference."
 # The column that gives each row its own value of an argument.
 OPTION_COLUMNS = {
     "targets": "target",
@@ -89,10 +88,9 @@ class Inputs:
                 raise TwinlensError(f"{self.place(item)} is a chat, and this model hears clips.")
         return clips
 
-    def versus_clips(self, given: Any = None) -> list[Any] | None:
-        """Each clip's second clip."""
-        clips = self.option("versus", given)
-        return self._located(clips) if clips and given is None else clips
+    def versus_clips(self) -> list[Any]:
+        """Each clip's second clip, from its column."""
+        return self._located(self.option("versus") or [])
 
     def files(self) -> list[str]:
         """The paths that a speech model would open, for `check_outputs`."""

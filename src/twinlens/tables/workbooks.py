@@ -40,9 +40,8 @@ def read_sheets(
         raise
     except Exception as error:  # a damaged workbook fails in any of several parsers
         raise TwinlensError(f"Cannot read {path} as an Excel workbook: {error}") from error
-    computed = (
-        read_sheets(path, only, results=True) if formulas else {}
-    )  # openpyxl gives one or other
+    # openpyxl gives formulas or their results, and never both.
+    computed = read_sheets(path, only, results=True) if formulas else {}
     for sheet, row, column in formulas:
         if (result := computed[sheet][row][column]) is not None:
             sheets[sheet][row][column] = result

@@ -104,7 +104,8 @@ def _one_model(tables: Tables, model: str) -> Figures:
 
 def _of_panel(table: pd.DataFrame, panel: pd.DataFrame, *more: str) -> pd.DataFrame:
     """The rows of another table that belong to a panel."""
-    return table.merge(panel[["model", "dataset", *more]].head(1))
+    keys = ["model", "dataset", *more]
+    return table.merge(panel[keys].head(1), on=keys, validate="many_to_one")
 
 
 def _by_stage(axes: Axes, rows: pd.DataFrame, y: str, names: Iterable[str]) -> None:

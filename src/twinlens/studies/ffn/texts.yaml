@@ -30,7 +30,6 @@ models: (Llama-3.1-8B|Qwen2.5-14B|gemma-3-12b-pt)$
 # The settings that are the paper's. A run that has others lists them as departures.
 as_published: {keys: raw, direction: raw, stage_rule: paper, k: null, top: 5, min_votes: 1, items: 1100, tuning_items: 100}
 headline: overall
-headline_rows: {measure: [accuracy, ffn_share]}
 lead_figure: stages
 
 claims:

@@ -25,7 +25,7 @@ IRRELEVANT = "irrelevant variables"
 BAD_FORMAT = "bad format"
 OUTCOMES = (EXACT, EQUIVALENT, INCORRECT, IRRELEVANT, BAD_FORMAT)
 
-NO_XOR, FLAT_XOR, NESTED_XOR = XOR_GROUPS = ("no XOR/IFF", "XOR/IFF", "nested XOR/IFF")
+NO_XOR, FLAT_XOR, NESTED_XOR = "no XOR/IFF", "XOR/IFF", "nested XOR/IFF"
 
 BOTH_LOCAL, ONE_LOCAL = "local in both parts", "local in one part"
 LOCALITIES = ("correct", BOTH_LOCAL, ONE_LOCAL, "other")

@@ -19,7 +19,6 @@ terms:
 # The settings that are the paper's. A run that has others lists them as departures.
 as_published: {num_beams: 3}
 headline: accuracy
-headline_rows: {measure: [correct]}
 lead_figure: outcomes
 
 claims:

@@ -20,7 +20,6 @@ models: whisper-(base|small|medium)$
 # The settings that are the paper's. A run that has others lists them as departures.
 as_published: {clips: 100, num_beams: 1}
 headline: errors
-headline_rows: {language: [all], measure: [error_rate]}
 lead_figure: errors
 
 claims:

@@ -22,7 +22,6 @@ models: nllb-200-distilled-600M$
 # The settings that are the paper's. A run that has others lists them as departures.
 as_published: {sentences: 1012, num_beams: 1}
 headline: quality
-headline_rows: {measure: [bleu, chrf]}
 lead_figure: levels
 
 claims:

@@ -32,9 +32,8 @@ def draw(rows: pd.DataFrame, title: str) -> Figure:
     """A strip for each item, in which joined tables stand side by side. Many items become means."""
     names = list(rows["variant"].unique())
     rows = in_depth_order(rows)
-    rows["settled"] = rows["output"] == rows.groupby(["item", "variant"])["output"].transform(
-        "last"
-    )
+    highest = rows.groupby(["item", "variant"])["output"].transform("last")
+    rows["settled"] = rows["output"] == highest
     if rows["item"].nunique() > shared.ITEMS_IN_FULL:
         return shared.draw_means(rows, MEASURES, title)
 

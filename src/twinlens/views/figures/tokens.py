@@ -116,9 +116,8 @@ def _tokens(axes: Axes, rows: pd.DataFrame, count: int) -> None:
 def _name_units(axes: Axes, rows: pd.DataFrame, count: int) -> None:
     units, experts = (_cells(rows, column, NAMED_UNITS) for column in ("units", "experts"))
     for line, own in enumerate(units):
-        within = [f"{expert}:" if expert >= 0 else "" for expert in experts[line]] or [""] * len(
-            own
-        )
+        within = [f"{expert}:" if expert >= 0 else "" for expert in experts[line]]
+        within = within or [""] * len(own)
         names = ", ".join(f"{expert}{unit}" for expert, unit in zip(within, own, strict=True))
         axes.text(count - 0.42, line, names, size=7, color="0.35", va="center", in_layout=False)
     head = "expert:unit" if has(rows, "experts") else "top units"
