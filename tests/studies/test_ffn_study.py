@@ -284,12 +284,14 @@ def test_the_summary_and_its_figures(study, staged, harm, traced_back, compared,
         layers["contribution"].sum() / judged["logit"].sum()
     )
     claims = tables["claims"].groupby("id")["value"].agg(list)
-    assert claims["F2"] == pytest.approx([2, 2, 1 / 3, 1 / 3, 0, 0, 0])
+    assert claims["F2"] == pytest.approx([2, 2, 1 / 3, 1 / 3, 0, 0, 0, 2, 2])
+    beside = tables["claims"].query("id == 'F2' and not judged")["quantity"]
+    assert beside.str.contains("with direction=").tolist() == [True, True]
     assert set(tables["examples"]["reading"]) == {"span", "erasure", "weighted"}
     counts = tables["stage_counts"].set_index(["reading", "stage", "measure"])
     assert counts.loc[(variants.LENS, SEMANTIC, "mean_layer"), ["value", "n"]].tolist() == [2.5, 9]
     save_figures(draw, tables, tmp_path, "colorblind", 30)
-    assert len(list(tmp_path.glob("*.png"))) == 10
+    assert len(list(tmp_path.glob("*.png"))) == 11
 
 
 def test_lambda_is_chosen_on_other_items_and_helps_when_the_flag_does():

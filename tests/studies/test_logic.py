@@ -76,7 +76,8 @@ def test_outcomes(output, outcome):
 def test_chance_groups_and_local_solutions():
     assert logic.chance(truth_table("a")) == 81 / 242
     formulas = "& a b", "& <-> a b xor b c", "<-> & c b xor a b", "xor ! xor a b c"
-    assert [logic.XOR_GROUPS.index(logic.xor_group(f)) for f in formulas] == [0, 1, 2, 1]
+    groups = [logic.NO_XOR, logic.FLAT_XOR, logic.NESTED_XOR, logic.FLAT_XOR]
+    assert list(map(logic.xor_group, formulas)) == groups
     outputs = "a 0 b 1 c 1 d 1", "a 0 b 1 c 0 d 1", "a 1"
     assert [logic.local_parts("& xor ! a b xor c d", output) for output in outputs] == [2, 1, 0]
     assert logic.local_parts("& xor ! a b xor a c", "a 1") is None
