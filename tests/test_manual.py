@@ -55,9 +55,8 @@ class TestExamples:
     @pytest.mark.parametrize(
         ("page", "written"),
         [
-            ("README.md", "chain.png"),
             ("docs/usage.md", "ffn.parquet"),
-            ("docs/report.md", "readings.png"),
+            ("docs/report.md", "both.png"),
         ],
     )
     def test_a_page_writes_its_file(self, page, written):
@@ -86,7 +85,7 @@ class TestExamples:
 
     def test_the_tower_is_steered_to_berlin(self):
         names = run_examples("docs/steering.md")
-        harm, steered = names["harm"].iloc[0], names["steered"].iloc[0]
+        harm, steered = names["harm"].iloc[0], run_examples("README.md")["steered"].iloc[0]
         assert harm["lead_after"] == pytest.approx(1.5, abs=0.05)
         assert (harm["prediction_token"], harm["random_prediction_token"]) == (" London", " Paris")
         assert steered["output_before"].startswith(" Paris")
@@ -113,5 +112,5 @@ class TestExamples:
             Path(f"quiz.{kind}").write_text(blocks("docs/tasks.md", kind)[0])
         run_in_shell("twinlens run --cores 2 --configfile quiz.yaml")
         table = run_examples("docs/tasks.md")["table"]
-        assert table.drop_duplicates("item")["kind"].tolist() == ["who", "who", "where", "where"]
+        assert table.drop_duplicates("item")["group"].tolist() == ["who", "who", "where", "where"]
         assert len(pd.read_csv("results/quiz/tasks/tables/differences.csv")) > 0
