@@ -34,4 +34,8 @@ def layer_by_layer(model, tokenizer, states, new_tokens=NEW_TOKENS, num_beams=1,
         for layer in states
     ]
     rows = zip(*columns, strict=True)
-    return [tokenizer.decode(ids, skip_special_tokens=True).strip() for row in rows for ids in row]
+    plain = getattr(tokenizer, "tokenizer", tokenizer)
+    # The lens shows <unk>, unless that is also the end token.
+    hidden = set(plain.all_special_ids) - {plain.unk_token_id} | {plain.eos_token_id}
+    shown = ([int(id_) for id_ in ids if int(id_) not in hidden] for row in rows for ids in row)
+    return [plain.decode(ids).strip() for ids in shown]
