@@ -55,6 +55,7 @@ class TestExamples:
     @pytest.mark.parametrize(
         ("page", "written"),
         [
+            ("README.md", "chain.png"),
             ("docs/usage.md", "ffn.parquet"),
             ("docs/report.md", "both.png"),
         ],
